@@ -1,0 +1,12 @@
+"""The few hot operations, on plain 2-D tensors. A weight matrix is (lower, upper).
+
+Each has a torch version, which is the reference and runs anywhere, and a compiled one for float32 on the CPU.
+The two draw from the same distributions, but not the same numbers.
+"""
+
+from dbn.kernels.link import Link
+from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
+from dbn.kernels.sampling import anneal, bernoulli, gibbs
+from dbn.kernels.selection import use
+
+__all__ = ["Link", "Outer", "Rule", "anneal", "ascend", "bernoulli", "gibbs", "outer_sum", "use"]

@@ -1,0 +1,61 @@
+"""Update rules, and gradients that are sums of outer products."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+NEGLIGIBLE = 1e-30
+"""Moments below this become zero, before they decay into denormal numbers, which are slow."""
+
+
+class Rule(NamedTuple):
+    """One step of gradient ascent, by Adam or with momentum, on gradient − decay · parameter.
+
+    `step` counts from 1. Momentum keeps one moment per parameter and Adam keeps two.
+    """
+
+    adam: bool
+    rate: float
+    momentum: float
+    decay: float
+    step: int
+    second_momentum: float = 0.999
+    epsilon: float = 1e-8
+
+
+class Outer(NamedTuple):
+    """The gradient scale · lower.T @ upper, not yet multiplied out."""
+
+    lower: Tensor
+    upper: Tensor
+    scale: float
+
+
+def outer_sum(terms: Sequence[Outer]) -> Tensor:
+    """The sum of the terms as a dense (lower, upper) matrix."""
+    lower = torch.cat([term.lower for term in terms])
+    return lower.T @ torch.cat([term.upper * term.scale for term in terms])
+
+
+@torch.no_grad()
+def reference_change(parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor], rule: Rule) -> Tensor:
+    """Advance the moments, and return what the rule would add to the parameter."""
+    if rule.decay:
+        gradient = gradient.add(parameter, alpha=-rule.decay)
+    first = moments[0].mul_(rule.momentum).add_(gradient, alpha=1 - rule.momentum if rule.adam else 1)
+    torch.hardshrink(first, NEGLIGIBLE, out=first)
+    if not rule.adam:
+        return first * rule.rate
+    second = (
+        moments[1].mul_(rule.second_momentum).addcmul_(gradient, gradient, value=1 - rule.second_momentum)
+    )
+    torch.hardshrink(second, NEGLIGIBLE, out=second)
+    spread = second.div(1 - rule.second_momentum**rule.step).sqrt_().add_(rule.epsilon)
+    return first.div(spread).mul_(rule.rate / (1 - rule.momentum**rule.step))
+
+
+def ascend(parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor], rule: Rule) -> None:
+    """Apply the rule to a parameter of any shape and to its moments, in place."""
+    parameter.detach().add_(reference_change(parameter, gradient, moments, rule))
