@@ -1,0 +1,8 @@
+"""Parameters and maths. Nothing here trains."""
+
+from dbn.models.belief import DBN
+from dbn.models.boltzmann import DBM
+from dbn.models.generative import Generative
+from dbn.models.rbm import RBM
+
+__all__ = ["DBM", "DBN", "RBM", "Generative"]

@@ -1,0 +1,116 @@
+"""Two layers of units and the weights between them: the maths of an RBM, on plain tensors.
+
+An RBM is one of these; so is a DBM, with its even layers on one side and its odd layers on the other.
+Visible values here are standard ones (see `VisibleLayer`).
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Generator, Tensor
+
+from dbn import kernels
+from dbn.units import Units, join
+
+
+@dataclass(frozen=True)
+class Bipartite:
+    visible: Units
+    hidden: Units
+    link: kernels.Link
+    visible_bias: Tensor
+    hidden_bias: Tensor
+    base: tuple[Tensor, Tensor] | None = None
+    """The field and precision of independent visible units with the data's marginals, if known."""
+
+    @property
+    def weight(self) -> Tensor:
+        return self.link.weight
+
+    def hidden_field(self, visible: Tensor) -> Tensor:
+        return self.link.up(visible, self.hidden_bias)
+
+    def visible_field(self, hidden: Tensor) -> Tensor:
+        return self.link.down(hidden, self.visible_bias)
+
+    def energy(self, visible: Tensor, hidden: Tensor) -> Tensor:
+        own = self.visible.energy(visible) - visible * self.visible_bias
+        return own.sum(-1) + (self.hidden.energy(hidden) - hidden * self.hidden_field(visible)).sum(-1)
+
+    def free_energy(self, visible: Tensor) -> Tensor:
+        own = self.visible.energy(visible) - visible * self.visible_bias
+        return own.sum(-1) - self.hidden.log_normalizer(self.hidden_field(visible)).sum(-1)
+
+    @property
+    def kernel_groups(self) -> tuple[tuple[int, int], ...] | None:
+        """The visible softmax groups if the fused kernels can run this model, else None."""
+        return self.visible.softmax_groups if self.hidden.softmax_groups == () else None
+
+    @torch.no_grad()
+    def gibbs_from_hidden(
+        self, hidden: Tensor, steps: int, generator: Generator, clamp: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Run at least one sweep, down and then up. Returns visible states, hidden states and hidden means.
+
+        Visible units keep the values of `clamp`, except where it is NaN.
+        """
+        if clamp is None and (groups := self.kernel_groups) is not None:
+            biases = self.visible_bias, self.hidden_bias
+            return kernels.gibbs(self.link, *biases, hidden, steps, generator, groups=groups)
+        for _ in range(steps):
+            visible = self.visible.sample(self.visible_field(hidden), generator)
+            if clamp is not None:
+                visible = torch.where(clamp.isnan(), visible, clamp)
+            field = self.hidden_field(visible)
+            hidden = self.hidden.sample(field, generator)
+        return visible, hidden, self.hidden.mean(field)
+
+    @torch.no_grad()
+    def gibbs(self, visible: Tensor, steps: int, generator: Generator, clamp: Tensor | None = None) -> Tensor:
+        """The visible states after `steps` sweeps, up and then down."""
+        if not steps:
+            return visible.clone()
+        hidden = self.hidden.sample(self.hidden_field(visible), generator)
+        return self.like(visible).gibbs_from_hidden(hidden, steps, generator, clamp)[0]
+
+    def like(self, visible: Tensor) -> "Bipartite":
+        """This model given the lengths of these rows, which matters to multinomial units alone."""
+        units = self.visible.like(visible)
+        return self if units is self.visible else replace(self, visible=units)
+
+    def swapped(self) -> "Bipartite":
+        link = kernels.Link(self.weight.T)
+        return Bipartite(self.hidden, self.visible, link, self.hidden_bias, self.visible_bias)
+
+    def detached(self, dtype: torch.dtype | None = None) -> "Bipartite":
+        """The same model outside autograd, in another dtype if one is given."""
+
+        def plain(values: Tensor) -> Tensor:
+            return values.detach().to(dtype or values.dtype)
+
+        base = self.base and (plain(self.base[0]), plain(self.base[1]))
+        biases = plain(self.visible_bias), plain(self.hidden_bias)
+        return Bipartite(self.visible, self.hidden, kernels.Link(plain(self.weight)), *biases, base)
+
+    def given_last_block(self, values: Tensor) -> "Bipartite":
+        """The model over the other visible units when the last block, such as a label, has these values.
+
+        `values` is (size,), or (rows, size) for as many chains.
+        """
+        *kept, (span, _) = self.visible.blocks
+        rest = slice(0, span.start)
+        return Bipartite(
+            join([block for _, block in kept]),
+            self.hidden,
+            kernels.Link(self.weight[rest]),
+            self.visible_bias[rest],
+            self.hidden_bias + values @ self.weight[span],
+            self.base and (self.base[0][rest], self.base[1][rest]),
+        )
+
+    def label_scores(self, features: Tensor) -> Tensor:
+        """Minus the free energy of `features` with each label in the last block, up to a constant a row."""
+        split = features.shape[1]
+        field = torch.addmm(self.hidden_bias, features, self.weight[:split])
+        scores = [self.hidden.log_normalizer(field + weights).sum(-1) for weights in self.weight[split:]]
+        return torch.stack(scores, 1) + self.visible_bias[split:]

@@ -1,0 +1,50 @@
+"""Checks on what users hand to a model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dbn.errors import DBNError
+from dbn.units import Units
+
+MAX_WEIGHTS = 2**29
+
+
+def check_weight_count(count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise DBNError(
+            f"This model would have {count:,} weights; the limit is {MAX_WEIGHTS:,}, which already takes "
+            "about 8 GB to train. Use smaller hidden layers or fewer columns."
+        )
+
+
+def as_rows(values: Any, width: int, like: Tensor, what: str = "visible") -> Tensor:
+    """`values` as a (rows, width) tensor with the dtype and device of `like`."""
+    rows = torch.as_tensor(values).to(like)
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise DBNError(f"Expected {what} values of shape (rows, {width}), but got {tuple(rows.shape)}.")
+    return rows
+
+
+def check_range(units: Units, values: Tensor) -> None:
+    """Refuse values that the units cannot take. NaN passes, as a missing value."""
+    for span, block in units.blocks:
+        low, high = block.limits
+        part = values[:, span]
+        outside = ((part < low) | (part > high) | part.isinf()).any(0)
+        if outside.any():
+            index = int(outside.nonzero()[0])
+            column = part[:, index][~part[:, index].isnan()]
+            raise DBNError(
+                f"Column {span.start + index} ranges from {column.min():g} to {column.max():g}, but "
+                f"{block.name} units take finite values from {low:g} to {high:g}. Rescale it, or choose "
+                "other units, such as gaussian."
+            )
+
+
+def check_label(label: int, classes: int) -> None:
+    if not classes:
+        raise DBNError("This model has no label units. Train it with `labels: true` under `model`.")
+    if not 0 <= label < classes:
+        raise DBNError(f"Label {label} is out of range: this model has labels 0 to {classes - 1}.")

@@ -1,0 +1,71 @@
+"""A visible layer: its units, the moments of its data, and the scale of its real-valued units."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dbn.units import Units
+
+
+class VisibleLayer(nn.Module):
+    """Data is `location + scale * standard`, where the standard values are the ones that the units see.
+
+    Real-valued units have unit variance, so `scale` is their learned standard deviation. Discrete
+    units keep location 0 and scale 1. `mean` and `variance` are NaN until `observe` has seen data.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    location: Tensor
+
+    def __init__(self, units: Units) -> None:
+        super().__init__()
+        self.units = units
+        self.is_real = units.is_real
+        self.register_buffer("mean", torch.full((units.size,), math.nan))
+        self.register_buffer("variance", torch.full((units.size,), math.nan))
+        self.register_buffer("location", torch.zeros(units.size))
+        self.log_scale = nn.Parameter(torch.zeros(units.size), requires_grad=self.is_real)
+
+    def real_mask(self) -> Tensor:
+        flags = [torch.full((block.size,), block.is_real) for _, block in self.units.blocks]
+        return torch.cat(flags).to(self.location.device)
+
+    @torch.no_grad()
+    def remember(self, values: Tensor) -> None:
+        """Record the moments of data, which may have gaps."""
+        unseen = self.units.mean(values.new_zeros(1, self.units.size))[0]
+        mean = values.nanmean(0)
+        self.mean.copy_(torch.where(mean.isnan(), unseen, mean))
+        self.variance.copy_((values - self.mean).square().nanmean(0).nan_to_num(1))
+
+    @torch.no_grad()
+    def observe(self, values: Tensor) -> None:
+        """Record the moments of data, and set the location and scale to suit."""
+        self.units = self.units.typical_of(values)
+        self.remember(values)
+        location, scale = self.units.calibrate(self.mean, self.variance)
+        self.location.copy_(location)
+        self.log_scale.copy_(scale.log())
+
+    def standardize(self, values: Tensor) -> Tensor:
+        return (values - self.location) * (-self.log_scale).exp() if self.is_real else values
+
+    def restore(self, standard: Tensor) -> Tensor:
+        return self.location + standard * self.log_scale.exp() if self.is_real else standard
+
+    def log_jacobian(self, values: Tensor) -> Tensor:
+        """What turns each row's log-density in standard values into one in the data's units."""
+        return -self.log_scale.expand_as(values).masked_fill(values.isnan(), 0).sum(-1)
+
+    def base(self) -> tuple[Tensor, Tensor] | None:
+        """The field and precision of independent units with the data's marginals, if those are known."""
+        if self.mean.isnan().any():
+            return None
+        log_scale = self.log_scale.detach()
+        standard_mean = (self.mean - self.location) * (-log_scale).exp()
+        return self.units.match(standard_mean, self.variance * (-2 * log_scale).exp())
+
+    def extra_repr(self) -> str:
+        return repr(self.units)

@@ -1,0 +1,27 @@
+"""Generators. Nothing in this package reads or moves torch's global random state."""
+
+import hashlib
+
+import torch
+from torch import Generator, Tensor
+
+
+def seeded(seed: int, *purpose: object, device: torch.device | str = "cpu") -> Generator:
+    """A stream of its own for each purpose, so that no part of a run shifts the draws of another."""
+    digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
+    return Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+
+
+def given_or_fresh(generator: Generator | None, device: torch.device | str = "cpu") -> Generator:
+    if generator is None:
+        generator = Generator(device)
+        generator.seed()
+    return generator
+
+
+def uniform_like(values: Tensor, generator: Generator) -> Tensor:
+    return torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
+
+
+def normal_like(values: Tensor, generator: Generator) -> Tensor:
+    return torch.randn(values.shape, generator=generator, dtype=values.dtype, device=values.device)

@@ -1,0 +1,84 @@
+"""Softmax units: consecutive groups, in each of which exactly one unit is on."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+
+from dbn.randomness import uniform_like
+from dbn.units.base import RAREST, Units, digits
+
+
+class Categorical(Units):
+    name = "categorical"
+
+    def __init__(self, categories: Sequence[int]) -> None:
+        super().__init__(sum(categories))
+        self.categories = list(categories)
+        self._starts = [0, *accumulate(categories)][:-1]
+        self._widest = max(categories)
+        self._is_even = min(categories) == self._widest
+        # Groups are laid out as a (groups, widest) table; this is each unit's cell in it.
+        cells = [group * self._widest + k for group, count in enumerate(categories) for k in range(count)]
+        self._cells = torch.tensor(cells, device="cpu")
+
+    def _table(self, values: Tensor, padding: float = -math.inf) -> Tensor:
+        if not self._is_even:
+            table = values.new_full((*values.shape[:-1], len(self.categories) * self._widest), padding)
+            values = table.index_copy(-1, self._cells.to(values.device), values)
+        return values.unflatten(-1, (len(self.categories), self._widest))
+
+    def _flat(self, table: Tensor) -> Tensor:
+        values = table.flatten(-2)
+        return values if self._is_even else values.index_select(-1, self._cells.to(values.device))
+
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        # A group's log-normaliser is shared out among its units by their probabilities, which sum to 1.
+        table = self._table(field)
+        return self._flat(table.logsumexp(-1, keepdim=True) * table.softmax(-1).detach())
+
+    def mean(self, field: Tensor) -> Tensor:
+        return self._flat(self._table(field).softmax(-1))
+
+    def sample(self, field: Tensor, generator: Generator) -> Tensor:
+        noise = uniform_like(field, generator).clamp_(min=1e-30)
+        table = self._table(field - (-noise.log()).log())
+        return self._flat(torch.zeros_like(table).scatter_(-1, table.argmax(-1, keepdim=True), 1))
+
+    def match(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        return mean.clamp(min=RAREST).log(), torch.ones_like(mean)
+
+    def to_states(self, values: Tensor, generator: Generator) -> Tensor:
+        return torch.where(values.isnan(), values, self.sample(values.nan_to_num(1).log(), generator))
+
+    def activation(self) -> list[nn.Module]:
+        if not self._is_even:
+            return super().activation()
+        return [nn.Unflatten(-1, (len(self.categories), self._widest)), nn.Softmax(-1), nn.Flatten(-2)]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0, 1
+
+    def is_state(self, values: Tensor) -> Tensor:
+        table = self._table(values, 0)
+        total = table.sum(-1, keepdim=True).expand_as(table)
+        return super().is_state(values) & self._flat(total.isnan() | (total == 1))
+
+    @property
+    def softmax_groups(self) -> tuple[tuple[int, int], ...]:
+        return tuple(zip(self._starts, self.categories, strict=True))
+
+    @property
+    def state_count(self) -> int:
+        return math.prod(self.categories)
+
+    def states(self, indices: Tensor) -> Tensor:
+        chosen = digits(indices, self.categories) + torch.tensor(self._starts)
+        return torch.zeros(len(indices), self.size, dtype=torch.float64).scatter_(1, chosen, 1)
+
+    def spec(self) -> list[dict[str, Any]]:
+        return [{"units": self.name, "size": self.size, "categories": self.categories}]

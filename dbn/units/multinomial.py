@@ -1,0 +1,64 @@
+"""Word counts: the replicated softmax of Salakhutdinov and Hinton (2009).
+
+A row's length is taken as given, so probabilities are conditional on it and each length has its own
+log Z. The paper multiplies the hidden biases by the length; that equals adding them to every word's
+weights, so the weights cover it.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.units.base import RAREST, Units
+
+
+class Multinomial(Units):
+    name = "multinomial"
+
+    def __init__(self, size: int, trials: int = 1, lengths: Tensor | None = None) -> None:
+        """Rows have `lengths` (rows, 1) words if that is given, else `trials` each."""
+        super().__init__(size)
+        self.trials = trials
+        self._lengths = torch.tensor(trials) if lengths is None else lengths
+
+    def energy(self, values: Tensor) -> Tensor:
+        return (values + 1).lgamma() - (values.sum(-1, keepdim=True) + 1).lgamma() / self.size
+
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        return (self._lengths * field.logsumexp(-1, keepdim=True) / self.size).expand_as(field)
+
+    def mean(self, field: Tensor) -> Tensor:
+        return self._lengths * field.softmax(-1)
+
+    def sample(self, field: Tensor, generator: Generator) -> Tensor:
+        # Halve the vocabulary again and again, splitting each count by a binomial draw: the cost does
+        # not depend on the lengths.
+        depth = (self.size - 1).bit_length()
+        masses = [torch.nn.functional.pad(field.softmax(-1), (0, 2**depth - self.size))]
+        for _ in range(depth):
+            masses.append(masses[-1].unflatten(-1, (-1, 2)).sum(-1))
+        counts = self._lengths.to(field).expand_as(masses.pop()).contiguous()
+        for mass in reversed(masses):
+            left, right = mass[..., ::2], mass[..., 1::2]
+            taken = torch.binomial(counts, (left / (left + right)).nan_to_num(1), generator=generator)
+            counts = torch.stack([taken, counts - taken], -1).flatten(-2)
+        return counts[..., : self.size]
+
+    def match(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        share = mean / mean.sum().clamp(min=RAREST)
+        return share.clamp(min=100 * RAREST / self.size).log(), torch.ones_like(mean)
+
+    def like(self, values: Tensor) -> Units:
+        return Multinomial(self.size, self.trials, values.nansum(-1, keepdim=True).round())
+
+    def typical_of(self, values: Tensor) -> Units:
+        return Multinomial(self.size, max(1, round(values.nansum(-1).median().item())))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0, math.inf
+
+    def spec(self) -> list[dict[str, Any]]:
+        return [{"units": self.name, "size": self.size, "trials": self.trials}]
