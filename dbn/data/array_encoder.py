@@ -1,0 +1,205 @@
+"""The encoder for data whose values are all of one kind: images, sparse matrices, binary arrays."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from dbn.data.cells import to_numbers
+from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
+from dbn.data.encoder import Encoder, description, gap_error, lazy_rows, like, warn_clipped
+from dbn.data.ranges import BOUNDS, DENSITIES, LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
+from dbn.data.rows import Rows
+from dbn.errors import DBNError
+
+
+@dataclass(eq=False)
+class ArrayEncoder(Encoder):
+    """One family of units for all values, which are encoded as (value - offset) / scale."""
+
+    shape: list[int]
+    family: str
+    offset: float = 0.0
+    scale: float | list[float] = 1.0
+    """One number, or one for each column of a sparse matrix."""
+    trials: int = 0
+    demanded: bool = False
+    allow_gaps: bool = True
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def units(self) -> list[dict[str, Any]]:
+        trials = {"trials": self.trials} if self.family == "binomial" else {}
+        return [{"units": self.family, "size": prod(self.shape), **trials}]
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        return tuple(self.shape) if len(self.shape) > 1 else None
+
+    @property
+    def names(self) -> list[str]:
+        return default_names(self.size)
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        return {name: slice(position, position + 1) for position, name in enumerate(self.names)}
+
+    @cached_property
+    def _scale(self) -> np.ndarray:
+        return np.asarray(self.scale, dtype=np.float64)
+
+    @property
+    def _bounds(self) -> tuple[float, float]:
+        return (0.0, self.trials) if self.family == "binomial" else BOUNDS[self.family]
+
+    def encode(self, inputs: Any) -> Rows:
+        inputs = self._conformed(inputs)
+        count, size = inputs.shape[0], self.size
+        if sparse.issparse(inputs) and self.offset == 0:
+            return self._encode_sparse(inputs)
+        extent = extent_of(inputs)
+        needs_clipping = self._check(inputs, extent)
+        # Single precision is exact for pixels, but would lose small changes around a large offset.
+        working = np.float32 if self.offset == 0 and inputs.dtype.itemsize <= 4 else np.float64
+        scale, bounds = self._scale.astype(working), self._bounds
+
+        def take(indices: Any) -> np.ndarray:
+            values = dense_rows(inputs, indices).astype(working, order="C")
+            if self.offset:
+                values -= self.offset
+            values /= scale
+            if needs_clipping:
+                np.clip(values, *bounds, out=values)
+            return values.astype(np.float32, copy=False)
+
+        if is_lazy(inputs) or inputs.dtype.itemsize == 1:
+            return lazy_rows(count, size, take, extent.has_gaps)
+        return Rows.of(torch.from_numpy(take(slice(None))))
+
+    def _encode_sparse(self, inputs: Any) -> Rows:
+        matrix = inputs.astype(np.float64)
+        matrix.sum_duplicates()
+        extent = extent_of(matrix)
+        self._check(matrix, extent)
+        matrix.data = np.clip(self._scaled_entries(matrix), *self._bounds).astype(np.float32)
+        return lazy_rows(*matrix.shape, lambda indices: matrix[indices].toarray(), extent.has_gaps)
+
+    def _scaled_entries(self, matrix: Any) -> np.ndarray:
+        return matrix.data / (self._scale[matrix.indices] if self._scale.ndim else self._scale)
+
+    def _check(self, inputs: Any, extent: Extent) -> bool:
+        """Refuse what cannot be encoded, and say whether anything must be clipped."""
+        if extent.has_gaps and not self.allow_gaps:
+            raise gap_error("A value of the inputs")
+        if max(extent.high - self.offset, self.offset - extent.low) > LARGEST * self._scale.min():
+            raise DBNError(f"The inputs range from {extent.low:g} to {extent.high:g}, which is too large.")
+        if self.demanded:
+            require_family(inputs, extent, self.family)
+        low, high = self._bounds
+        if extent.within(*(self.offset + bound * self._scale.min() for bound in (low, high))):
+            return extent.low < self.offset + low * self._scale.min() or extent.high > high
+        far = nonzero = 0
+        outside = False
+        is_sparse = sparse.issparse(inputs) and self.offset == 0
+        scaled = ((chunk - self.offset) / self._scale for _, chunk in dense_chunks(inputs))
+        for values in [self._scaled_entries(inputs)] if is_sparse else scaled:
+            outside |= bool(((values < low - TOLERANCE) | (values > high + TOLERANCE)).any())
+            counts = far_outside(values)
+            far, nonzero = far + counts[0], nonzero + counts[1]
+        # The largest count in a column of a sparse matrix is no real limit.
+        if self.family == "bernoulli" and not self._scale.ndim:
+            refuse_other_scale(far, nonzero, "The data", extent, f"0..{self.scale:g}")
+        if outside:
+            warn_clipped(["the inputs"])
+        return True
+
+    def _conformed(self, inputs: Any) -> Any:
+        inputs = as_inputs(inputs)
+        given = tuple(inputs.shape[1:])
+        if _without_ones(given) != _without_ones(self.shape) and not (
+            prod(given) == self.size and 1 in (len(given), len(self.shape))
+        ):
+            wanted = f"{self.size} columns" if len(self.shape) == 1 else f"shape {tuple(self.shape)}"
+            found = f"{given[0]} columns" if len(given) == 1 else f"shape {given}"
+            raise DBNError(f"The model takes rows with {wanted}, but these have {found}.")
+        if isinstance(inputs, pd.DataFrame) or inputs.dtype.kind in "OU":
+            return np.column_stack([to_numbers(column) for _, column in pd.DataFrame(inputs).items()])
+        return inputs
+
+    def decode(self, encoded: Tensor) -> np.ndarray:
+        return (self._as_numbers(encoded) * self._scale + self.offset).reshape(-1, *self.shape)
+
+    def fill(self, inputs: Any, encoded: Tensor) -> Any:
+        raw = self._conformed(inputs)
+        guesses = self.decode(encoded).reshape(raw.shape)
+        if sparse.issparse(raw):
+            entries = raw.tocoo(copy=True)
+            gaps = np.isnan(entries.data)
+            entries.data[gaps] = guesses[entries.row[gaps], entries.col[gaps]]
+            return entries.asformat(inputs.format)
+        filled = np.array(raw)
+        gaps = np.isnan(filled)
+        filled[gaps] = guesses[gaps]
+        return like(inputs, filled)
+
+    def log_jacobian(self, inputs: Any) -> np.ndarray:
+        inputs = self._conformed(inputs)
+        total = np.zeros(inputs.shape[0])
+        if self.family in DENSITIES:
+            slopes = np.broadcast_to(-np.log(self._scale), self.size)
+            for start, chunk in dense_chunks(inputs):
+                # A rectified unit at zero has a probability, not a density.
+                counted = chunk > 0 if self.family == "relu" else ~np.isnan(chunk)
+                total[start : start + len(chunk)] = counted @ slopes
+        return total
+
+    def describe(self) -> pd.DataFrame:
+        if self._scale.ndim:
+            detail = "each column divided by its largest value"
+        elif self.offset:
+            detail = f"less {self.offset:.4g}, divided by {self.scale:.4g}"
+        else:
+            detail = "as given" if self.scale == 1 else f"divided by {self.scale:.4g}"
+        if self.image_shape:
+            return description([("×".join(map(str, self.shape)) + " pixels", "image", self.family, detail)])
+        return description([(f"{self.size:,} columns", "array", self.family, detail)])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"encoder": "array", **asdict(self)}
+
+
+def _without_ones(shape: Any) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def extent_of(inputs: Any) -> Extent:
+    """The range of an array, read a chunk at a time. Infinite values are refused."""
+    extent = Extent()
+    if sparse.issparse(inputs):
+        extent.add(inputs.data).add(np.zeros(1))
+    else:
+        for _, chunk in dense_chunks(inputs):
+            extent.add(chunk)
+    if extent.low == -np.inf or extent.high == np.inf:
+        raise DBNError("The inputs hold an infinite value (inf). Give finite numbers, or NaN for a gap.")
+    return extent
+
+
+def require_family(inputs: Any, extent: Extent, family: str) -> None:
+    """Refuse values that a demanded family cannot take, naming the first column that has any."""
+    low, high = BOUNDS[family]
+    if inputs.ndim == 2 and not sparse.issparse(inputs) and not extent.within(low, high):
+        for _, chunk in dense_chunks(inputs):
+            outside = ((chunk < low - TOLERANCE) | (chunk > high + TOLERANCE)).any(axis=0)
+            if outside.any():
+                position, column = int(outside.argmax()), Extent()
+                for _, rows in dense_chunks(inputs):
+                    column.add(rows[:, position])
+                column.require(family, f"Column 'x{position}'")
+    extent.require(family, "The data")

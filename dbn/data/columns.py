@@ -1,0 +1,226 @@
+"""Chooses how one column of a table is encoded."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dbn.data.cells import GAPS, distinct, folded, holds_numbers, listed, looks_numeric, spelling, to_numbers
+from dbn.data.ranges import Extent
+from dbn.data.windows import series_name
+from dbn.errors import DBNError
+
+MAX_LEVELS = 50
+_STRONG_SKEW = 2.0
+_HEAVY_TAILS = 20.0
+_FAMILIES = {"real": "gaussian", "skewed": "gaussian", "binary": "bernoulli", "probability": "bernoulli"}
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|key|index|rownames?|row|no|nr)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
+)
+_DATE = re.compile(r"[0-9]{1,4}([-/.])([0-9]{1,2}|[A-Za-z]{3})\1[0-9]{2,4}([ T].*)?")
+_ADVICE = ", or set this column to categorical or ignore under data.columns"
+
+
+@dataclass
+class Column:
+    """A number x is encoded as (bend(x) - offset) / scale; a word by its place among `levels`."""
+
+    name: str | int
+    kind: str
+    """ignore, constant, real, skewed, binary, probability, categorical, or a family of units."""
+    offset: float = 0.0
+    scale: float = 1.0
+    bend: list[float] | None = None
+    """The centre and width of the transform asinh((x - centre) / width)."""
+    levels: list[Any] = field(default_factory=list)
+    pooled: list[Any] = field(default_factory=list)
+    """Rare values that share the last level."""
+    by_level: bool = False
+    """Whether cells are looked up in `levels`, not read as numbers."""
+    nonnegative: bool = False
+    demanded: bool = False
+    trials: int = 0
+    reason: str = ""
+    """Why the column is left out."""
+
+    @property
+    def family(self) -> str | None:
+        return None if self.kind in ("ignore", "constant") else _FAMILIES.get(self.kind, self.kind)
+
+    @property
+    def size(self) -> int:
+        return len(self.levels) if self.kind == "categorical" else int(self.family is not None)
+
+    def unit_names(self) -> list[str]:
+        if self.kind == "categorical":
+            shown = [*self.levels[:-1], "(other)"] if self.pooled else self.levels
+            return [f"{self.name}={level}" for level in shown]
+        return [f"{self.name}={self.levels[1]}" if self.by_level else str(self.name)]
+
+    def detail(self) -> str:
+        if self.kind == "ignore":
+            return f"left out: {self.reason}"
+        if self.kind == "constant":
+            return f"left out: always {self.levels[0]!r}"
+        if self.levels:
+            return listed(self.levels, 5) + (
+                f"; {len(self.pooled)} rare values pooled" if self.pooled else ""
+            )
+        if self.bend:
+            return f"asinh((x - {self.bend[0]:.4g}) / {self.bend[1]:.4g}), standardised"
+        if self.offset or self.scale != 1:
+            return f"less {self.offset:.4g}, divided by {self.scale:.4g}"
+        return "as given"
+
+
+def fit_column(name: str | int, cells: pd.Series, wanted: str, notices: list[str], *, named: bool) -> Column:
+    """`wanted` is auto or a kind. Only a column with a real name can be taken for an identifier."""
+    if wanted == "ignore":
+        return Column(name, "ignore", reason="set to ignore")
+    if wanted == "auto" and (cells.dtype.kind in "mM" or isinstance(cells.dtype, pd.PeriodDtype)):
+        return Column(name, "ignore", reason="dates or times")
+    may_be_words = wanted in ("auto", "binary", "bernoulli")
+    if wanted == "categorical" or (may_be_words and not holds_numbers(cells)):
+        return _fit_levels(name, cells, wanted, notices)
+    if wanted == "binary" and cells.dtype.kind not in "iuf":
+        return _fit_levels(name, cells, wanted, notices)
+    values = to_numbers(cells, _ADVICE)
+    values = values[~np.isnan(values)]
+    if len(values) == 0:
+        return Column(name, "ignore", reason="empty")
+    if wanted == "auto" and named and _is_identifier(str(name), values):
+        return Column(name, "ignore", reason="like an identifier")
+    return _fit_numbers(name, values, wanted, as_integers=cells.dtype.kind in "iu")
+
+
+def _is_identifier(name: str, values: np.ndarray) -> bool:
+    if len(values) < 10 or (values % 1 != 0).any():
+        return False
+    count = len(np.unique(values))
+    if _ID_NAME.search(series_name(name)):
+        return count > 0.9 * len(values)
+    # Row numbers: no repeats, and no more holes than holding out other splits leaves.
+    return count == len(values) >= 50 and np.ptp(values) < 1.5 * count
+
+
+def _fit_numbers(name: str | int, values: np.ndarray, wanted: str, *, as_integers: bool) -> Column:
+    unique, counts = np.unique(values, return_counts=True)
+    low, high = float(unique[0]), float(unique[-1])
+    if max(-low, high) > 1e100:
+        raise DBNError(f"Column {name!r} has values from {low:g} to {high:g}, which is too large.")
+    typed = int if as_integers else float
+    if wanted in ("bernoulli", "probability"):
+        Extent().add(unique).require("bernoulli", f"Column {name!r}")
+        levels = [typed(0), typed(1)] if set(unique) <= {0, 1} else []
+        return Column(name, "probability", levels=levels, demanded=wanted == "bernoulli")
+    if wanted in ("relu", "spin", "binomial", "multinomial"):
+        Extent().add(unique).require(wanted, f"Column {name!r}")
+        column = Column(name, wanted, demanded=True, trials=max(1, int(high)) if wanted == "binomial" else 0)
+        if wanted == "relu" and high > 0:
+            column.scale = float(np.sqrt(np.mean(values[values > 0] ** 2)))
+        if wanted == "spin" and set(unique) == {0, 1}:
+            column.offset = column.scale = 0.5
+        return column
+    if len(unique) == 1:
+        return Column(name, "constant", levels=[typed(low)])
+    if wanted == "binary" and len(unique) > 2:
+        raise DBNError(f"Column {name!r} is set to binary, but has {len(unique)} values: {listed(unique)}.")
+    if wanted in ("auto", "binary") and len(unique) == 2:
+        return Column(name, "binary", low, high - low, levels=[typed(low), typed(high)])
+    mostly_one_value = counts.max() > 0.5 * len(values)
+    bend = None
+    if wanted == "skewed" or (wanted == "auto" and _is_lopsided(values)):
+        bend = _choose_bend(values, mostly_one_value)
+        values = np.arcsinh((values - bend[0]) / bend[1])
+    mean, scale = float(values.mean()), float(np.ptp(values) * (values / np.ptp(values)).std())
+    if mostly_one_value:
+        # The deviation of a nearly constant column is tiny, and would blow up its rare other values.
+        scale = max(scale, float(np.abs(values - mean).max()) / 3)
+    return Column(name, "skewed" if bend else "real", mean, scale, bend, nonnegative=low >= 0)
+
+
+def _skew_and_tails(values: np.ndarray) -> tuple[float, float]:
+    centred = (values - values.mean()) / np.ptp(values)
+    scores = centred / centred.std()
+    squares = scores * scores
+    return float((squares * scores).mean()), float((squares * squares).mean() - 3)
+
+
+def _is_lopsided(values: np.ndarray) -> bool:
+    skew, tails = _skew_and_tails(values)
+    return abs(skew) > _STRONG_SKEW or tails > _HEAVY_TAILS
+
+
+def _choose_bend(values: np.ndarray, mostly_one_value: bool) -> list[float]:
+    """The asinh that brings skew and tails closest to normal. Unlike a logarithm it takes any new value."""
+    edge = values.min() if _skew_and_tails(values)[0] > 0 else values.max()
+    candidates = []
+    for centre in (np.median(values),) if mostly_one_value else (edge, np.median(values)):
+        typical = np.median(np.abs(values[values != centre] - centre))
+        factors = (1,) if mostly_one_value else (4, 2, 1, 0.5, 0.25, 0.1)
+        candidates += [[float(centre), float(typical * factor)] for factor in factors]
+
+    def distance(bend: list[float]) -> float:
+        skew, tails = _skew_and_tails(np.arcsinh((values - bend[0]) / bend[1]))
+        return skew**2 + tails**2 / 4
+
+    return min(candidates, key=distance)
+
+
+def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[str]) -> Column:
+    counts = _count_levels(name, cells, notices, exact=wanted == "categorical")
+    rows, ranked = counts.total(), [level for level, _ in counts.most_common()]
+    if not counts:
+        return Column(name, "ignore", reason="empty")
+    if len(counts) == 1:
+        return Column(name, "constant", levels=ranked, by_level=True)
+    if wanted != "categorical" and len(counts) == 2:
+        return Column(name, "binary", levels=_ordered(ranked), by_level=True)
+    if wanted in ("binary", "bernoulli"):
+        raise DBNError(f"Column {name!r} should be binary, but has {len(counts)} values: {listed(ranked)}.")
+    if wanted == "auto":
+        if len(counts) > 10 and all(_DATE.fullmatch(spelling(level)) for level in ranked):
+            return Column(name, "ignore", reason="dates or times")
+        if len(counts) == rows >= 10 or len(counts) > max(20, rows / 2):
+            return Column(name, "ignore", reason="like an identifier")
+        words = [level for level in ranked if not looks_numeric(spelling(level))]
+        if 0 < len(words) <= len(ranked) / 2:
+            notices.append(f"Column {name!r} mixes numbers with {listed(words)}, and is read as categories.")
+    # A level that is seen once or twice teaches nothing, unless the whole table is that small.
+    floor = 3 if wanted == "auto" and len(counts) > 10 and rows >= 100 else 1
+    kept = [level for level in ranked if counts[level] >= floor]
+    if len(kept) >= len(ranked) - 1 and len(ranked) <= MAX_LEVELS:
+        return Column(name, "categorical", levels=_ordered(ranked), by_level=True)
+    count = min(max(1, len(kept)), MAX_LEVELS - 1)
+    levels, pooled = _ordered(ranked[:count]), ranked[count:]
+    notices.append(f"Column {name!r} has {len(ranked):,} values; the {len(pooled):,} rarest share one unit.")
+    return Column(name, "categorical", levels=[*levels, pooled[0]], pooled=pooled, by_level=True)
+
+
+def _count_levels(name: str | int, cells: pd.Series, notices: list[str], *, exact: bool) -> Counter[Any]:
+    """How often each value occurs. Spellings of one word count under the commonest of them."""
+    codes, values = distinct(cells)
+    frequencies = np.bincount(codes[codes >= 0], minlength=len(values)).tolist()
+    counts: Counter[Any] = Counter()
+    leaders: dict[str, Any] = {}
+    merged = []
+    for value, count in sorted(zip(values, frequencies, strict=True), key=lambda p: (-p[1], str(p[0]))):
+        if spelling(value) not in GAPS:
+            value = value.strip() if isinstance(value, str) else value
+            leader = leaders.setdefault(spelling(value) if exact else folded(value), value)
+            counts[leader] += count
+            if leader != value:
+                merged.append(f"{value!r} as {leader!r}")
+    if merged:
+        notices.append(
+            f"Column {name!r} reads {', '.join(merged[:3])}. Set it to categorical under data.columns to "
+            "keep such spellings apart."
+        )
+    return counts
+
+
+def _ordered(levels: list[Any]) -> list[Any]:
+    return sorted(levels, key=lambda x: (1, 0, x.casefold(), x) if isinstance(x, str) else (0, x, "", ""))
