@@ -2,31 +2,63 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from dbn.kernels import reference
-from dbn.kernels.rules import Outer, Rule, outer_sum, reference_change
+from dbn.kernels.rules import Outer, Rule, moments_fit, outer_sum, reference_change
+from dbn.kernels.selection import bias_fits, can_compile, compiled, needs_graph
+
+_FEWEST_ROWS = 4
+"""Fewer rows than this do not repay packing the weight."""
 
 
 class Link:
     """A (lower, upper) weight matrix, with whatever copies of it make products fast.
 
     It stays valid while the weight changes only through `ascend`. After any other change, call `refresh`.
+    Results never depend on which copies exist, so a new Link goes on exactly as an old one would.
     """
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight
+        self._packed: dict[tuple[bool, torch.Size], Tensor] = {}
 
     def refresh(self) -> None:
         """Forget the copies of the weight."""
+        self._packed = {}
+
+    def packed(self, transposed: bool) -> Tensor:
+        """The weight or its transpose as the compiled kernels read it."""
+        key = transposed, self.weight.shape
+        packed = self._packed.get(key)
+        if packed is None:
+            weight = self.weight.detach()
+            packed = self._packed[key] = compiled().pack(weight.T if transposed else weight)
+        return packed
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
         """lower @ weight + bias, where bias is (upper,), (rows, upper) or None."""
-        return reference.product(lower, self.weight, bias)
+        return self._product(lower, bias, False)
 
     def down(self, upper: Tensor, bias: Tensor | None = None) -> Tensor:
         """upper @ weight.T + bias, where bias is (lower,), (rows, lower) or None."""
-        return reference.product(upper, self.weight.T, bias)
+        return self._product(upper, bias, True)
+
+    def _product(self, inputs: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
+        weight = self.weight
+        if can_compile(inputs, weight, bias) and not needs_graph(inputs, weight, bias):
+            sizes, shape = weight.shape, inputs.shape
+            depth, columns = sizes[transposed], sizes[not transposed]
+            if (
+                len(shape) == 2
+                and shape[0] >= _FEWEST_ROWS
+                and shape[1] == depth
+                and (bias is None or bias_fits(bias, shape[0], columns))
+                and compiled().is_faster_than_torch(inputs)
+            ):
+                return compiled().product(inputs, self.packed(transposed), columns, bias)
+        return reference.product(inputs, weight.T if transposed else weight, bias)
 
     def ascend(
         self,
@@ -35,8 +67,54 @@ class Link:
         rule: Rule,
         offsets: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Tensor, Tensor] | None:
-        """Apply the rule to the weight and its moments, in place."""
-        dense = gradient if isinstance(gradient, Tensor) else outer_sum(gradient)
-        change = reference_change(self.weight, dense, moments, rule)
-        self.weight.detach().add_(change)
-        return None if offsets is None else (change @ offsets[1], offsets[0] @ change)
+        """Apply the rule to the weight and its moments, in place. The gradient is dense, or a sum of terms.
+
+        Given (lower_offset, upper_offset), return (ΔW @ upper_offset, lower_offset @ ΔW) for the change ΔW.
+        """
+        weight = self.weight
+        if self._can_fuse(gradient, moments, rule, offsets):
+            up, down = self._packed.get((False, weight.shape)), self._packed.get((True, weight.shape))
+            if not isinstance(gradient, Tensor) and not compiled().is_faster_than_torch(gradient[0].lower):
+                gradient = outer_sum(gradient)
+            if weight.is_contiguous() and all(moment.is_contiguous() for moment in moments):
+                return compiled().ascend_matrix(weight, gradient, moments, rule, offsets, up, down)
+            if weight.T.is_contiguous() and all(moment.T.is_contiguous() for moment in moments):
+                moments, offsets = [moment.T for moment in moments], offsets and offsets[::-1]
+                shifts = compiled().ascend_matrix(
+                    weight.T, _transpose(gradient), moments, rule, offsets, down, up
+                )
+                return shifts and shifts[::-1]
+        with torch.no_grad():
+            dense = gradient if isinstance(gradient, Tensor) else outer_sum(gradient)
+            change = reference_change(weight, dense, moments, rule)
+            weight.add_(change)
+            self.refresh()
+            return None if offsets is None else (change @ offsets[1], offsets[0] @ change)
+
+    def _can_fuse(
+        self,
+        gradient: Sequence[Outer] | Tensor,
+        moments: Sequence[Tensor],
+        rule: Rule,
+        offsets: tuple[Tensor, Tensor] | None,
+    ) -> bool:
+        rows, columns = shape = self.weight.shape
+        tensors = [self.weight, *moments, *(offsets or ())]
+        if isinstance(gradient, Tensor):
+            fits = gradient.shape == shape
+            tensors.append(gradient)
+        else:
+            fits = len(gradient) > 0
+            for lower, upper, _ in gradient:
+                cases = lower.shape[0]
+                fits = fits and lower.shape == (cases, rows) and upper.shape == (cases, columns)
+                tensors += lower, upper
+        if offsets is not None:
+            fits = fits and offsets[0].shape == (rows,) and offsets[1].shape == (columns,)
+        return fits and moments_fit(moments, shape, rule) and can_compile(*tensors)
+
+
+def _transpose(gradient: Sequence[Outer] | Tensor) -> Sequence[Outer] | Tensor:
+    if isinstance(gradient, Tensor):
+        return gradient.T
+    return [Outer(upper, lower, scale) for lower, upper, scale in gradient]

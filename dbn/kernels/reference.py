@@ -23,7 +23,8 @@ def _draw(probability: Tensor, generator: Generator | None) -> Tensor:
 
 
 def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
-    return _draw(torch.sigmoid(field.detach()), generator)
+    precise = field.detach().to(torch.promote_types(field.dtype, torch.float32))
+    return _draw(precise.sigmoid(), generator).to(field.dtype)
 
 
 def _draw_lower(field: Tensor, groups: Groups, generator: Generator | None) -> Tensor:

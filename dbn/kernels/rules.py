@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dbn.kernels.selection import can_compile, compiled
+
 NEGLIGIBLE = 1e-30
 """Moments below this become zero, before they decay into denormal numbers, which are slow."""
 
@@ -56,6 +58,18 @@ def reference_change(parameter: Tensor, gradient: Tensor, moments: Sequence[Tens
     return first.div(spread).mul_(rule.rate / (1 - rule.momentum**rule.step))
 
 
+def moments_fit(moments: Sequence[Tensor], shape: torch.Size, rule: Rule) -> bool:
+    return len(moments) > rule.adam and moments[0].shape == shape == moments[rule.adam].shape
+
+
 def ascend(parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor], rule: Rule) -> None:
     """Apply the rule to a parameter of any shape and to its moments, in place."""
-    parameter.detach().add_(reference_change(parameter, gradient, moments, rule))
+    if (
+        can_compile(parameter, gradient, *moments)
+        and moments_fit(moments, parameter.shape, rule)
+        and gradient.shape == parameter.shape
+        and all(map(Tensor.is_contiguous, (parameter, *moments)))
+    ):
+        compiled().ascend(parameter, gradient.contiguous(), moments, rule)
+    else:
+        parameter.detach().add_(reference_change(parameter, gradient, moments, rule))

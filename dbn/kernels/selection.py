@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +14,18 @@ from torch import Tensor
 from dbn.errors import DBNError
 
 _chosen: ContextVar[str | None] = ContextVar("kernels", default=None)
+
+forked = False
+"""Whether this process is a fork. It has lost OpenMP's threads then, and would wait for them for ever."""
+
+
+def _note_fork() -> None:
+    global forked
+    forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def _checked(name: str) -> str:
@@ -40,6 +55,17 @@ def can_compile(*tensors: Tensor | None) -> bool:
     return (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) == "auto"
 
 
+def bias_fits(bias: Tensor, rows: int, units: int) -> bool:
+    """Compiled code reads raw memory, so any other shape is left to torch, to broadcast or to refuse."""
+    return bias.shape in ((units,), (rows, units))
+
+
 def needs_graph(*tensors: Tensor | None) -> bool:
     """Whether autograd would record an operation on these tensors."""
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+@cache
+def compiled() -> Any:
+    """The compiled kernels. Importing Numba is slow, so it waits until they are needed."""
+    return import_module("dbn.kernels.compiled")

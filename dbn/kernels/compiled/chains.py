@@ -1,0 +1,317 @@
+"""Block Gibbs sampling and annealed importance sampling. A thread takes its chains through all the sweeps."""
+
+import math
+from array import array
+from itertools import chain as flatten
+from typing import Any, NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.kernels.compiled.draws import draw_key, reciprocal_sigmoid, uniform
+from dbn.kernels.compiled.launch import (
+    Kernel,
+    next_member,
+    next_task,
+    padded,
+    scratch,
+    tasks_for,
+    threads_for,
+)
+from dbn.kernels.compiled.layers import (
+    REFRESH,
+    Layer,
+    draw_group,
+    layer_in,
+    layer_size,
+    list_states,
+    listen,
+    read_states,
+    write_states,
+)
+from dbn.kernels.compiled.products import row_stride
+from dbn.kernels.compiled.rows import Lists, lists_in, lists_size
+from dbn.kernels.compiled.vector import (
+    WIDTH,
+    Doubles,
+    Floats,
+    Longs,
+    Vector,
+    at,
+    first_lanes,
+    fma,
+    full,
+    inlined,
+    is_given,
+    load,
+    load_some,
+    magnitude,
+    polynomial,
+    routine,
+    store,
+    store_some,
+    total,
+    where,
+)
+from dbn.kernels.reference import Groups
+
+_TASK_CHAINS = 64
+_LAUNCH_WORK = 10**11
+"""Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
+_LOWER, _UPPER = 0, 1
+
+_SERIES_LIMIT = 0.5
+_EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(8))
+_ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(6))
+
+
+class _Bias(NamedTuple):
+    values: Floats
+    stride: int
+
+
+class _Chains(NamedTuple):
+    """Annealing has betas, a base bias and log weights, and starts from lower states; Gibbs from upper."""
+
+    up: Floats
+    down: Floats
+    lower_size: int
+    upper_size: int
+    rows: int
+    groups: Longs
+    group_count: int
+    tasks: int
+    space: Floats
+    lower_space: int
+    upper_space: int
+    space_each: int
+    lower_bias: _Bias
+    upper_bias: _Bias
+    base_bias: _Bias
+    start: Floats
+    lower: Floats
+    upper: Floats
+    upper_mean: Floats
+    betas: Doubles
+    log_weights: Doubles
+    steps: int
+    key: int
+
+
+@inlined
+def _bias_of(bias: _Bias, row: int, column: int, size: int) -> Vector:
+    return load_some(bias.values, row * bias.stride + column, size - column)
+
+
+@inlined
+def _lower_field(job: _Chains, sums: Vector, row: int, column: int, step: int) -> Vector:
+    bias = _bias_of(job.lower_bias, row, column, job.lower_size)
+    if not is_given(job.betas):
+        return sums + bias
+    base = _bias_of(job.base_bias, row, column, job.lower_size)
+    return fma(sums + (bias - base), job.betas[step + 1], base)
+
+
+@routine
+def _draw_lower(launch: Any, lower: Layer, upper: Layer, lists: Lists, first: int, step: int) -> None:
+    job = launch[0]
+    list_states(upper, lists, step)
+    for tile in range(lower.tiles):
+        column = tile * WIDTH
+        present = first_lanes(lower.size - column)
+        for chain in range(lower.chains):
+            noise = uniform(job.key, column, first + chain, step, _LOWER)
+            sums = listen(lower, upper, job.down, lists, chain, tile)
+            field = _lower_field(job, sums, first + chain, column, step)
+            lower.bits[chain * lower.tiles + tile] = (noise * reciprocal_sigmoid(field) < 1.0) & present
+
+
+@routine
+def _draw_groups(launch: Any, lower: Layer, first: int, step: int, spare: Floats) -> None:
+    """Draw the one-hot groups over what `_draw_lower` left. Each reuses the noise of its first unit."""
+    job = launch[0]
+    fields, noise = spare, at(spare, lower.tiles * WIDTH)
+    for chain in range(lower.chains):
+        ready = -1
+        for group in range(job.group_count):
+            start, size = job.groups[2 * group], job.groups[2 * group + 1]
+            for tile in range(start // WIDTH, (start + size - 1) // WIDTH + 1):
+                if tile != ready:
+                    ready, column = tile, tile * WIDTH
+                    sums = load(lower.sums, (tile * lower.chains + chain) * WIDTH)
+                    store(fields, column, _lower_field(job, sums, first + chain, column, step))
+                    store(noise, column, uniform(job.key, column, first + chain, step, _LOWER))
+            draw_group(at(lower.bits, chain * lower.tiles), fields, start, size, noise[start])
+
+
+@routine
+def _wide_softplus_gain(fields: Floats, before: float, after: float) -> float:
+    gain = 0.0
+    for lane in range(WIDTH):
+        new, old = after * fields[lane], before * fields[lane]
+        gain += (
+            max(new, 0.0) - max(old, 0.0) + math.log((1 + math.exp(-abs(new))) / (1 + math.exp(-abs(old))))
+        )
+    return gain
+
+
+@inlined
+def _softplus_gain(field: Vector, reciprocal: Vector, before: float, after: float, spare: Floats) -> float:
+    """The sum of softplus(after · field) − softplus(before · field), given 1 / sigmoid(after · field).
+
+    Each term is −log1p(sigmoid · expm1(move)), in which nothing cancels, and log1p(y) = 2 atanh(y / (2 + y)).
+    """
+    move = field * (before - after)
+    if (magnitude(move) < _SERIES_LIMIT) != -1:
+        store(spare, 0, field)
+        return _wide_softplus_gain(spare, before, after)
+    growth = move * polynomial(move, _EXPM1_SERIES)
+    ratio = growth / fma(reciprocal, 2.0, growth)
+    return -2.0 * total(ratio * polynomial(ratio * ratio, _ATANH_SERIES))
+
+
+@routine
+def _draw_upper(
+    launch: Any, lower: Layer, upper: Layer, lists: Lists, first: int, step: int, spare: Floats
+) -> None:
+    job = launch[0]
+    list_states(lower, lists, step)
+    for tile in range(upper.tiles):
+        column = tile * WIDTH
+        present = first_lanes(upper.size - column)
+        for chain in range(upper.chains):
+            row = first + chain
+            noise = uniform(job.key, column, row, step, _UPPER)
+            field = listen(upper, lower, job.up, lists, chain, tile) + _bias_of(
+                job.upper_bias, row, column, upper.size
+            )
+            reciprocal = reciprocal_sigmoid(field * job.betas[step + 1] if is_given(job.betas) else field)
+            upper.bits[chain * upper.tiles + tile] = (noise * reciprocal < 1.0) & present
+            if is_given(job.betas):
+                job.log_weights[row] += _softplus_gain(
+                    field, reciprocal, job.betas[step], job.betas[step + 1], spare
+                )
+            elif step == job.steps - 1:
+                store_some(job.upper_mean, row * upper.size + column, upper.size - column, 1.0 / reciprocal)
+
+
+@routine
+def _add_bias_gain(launch: Any, lower: Layer, first: int, step: int) -> None:
+    job = launch[0]
+    for chain in range(lower.chains):
+        row, gap = first + chain, full(0.0)
+        for tile in range(lower.tiles):
+            bias = _bias_of(job.lower_bias, row, tile * WIDTH, lower.size)
+            base = _bias_of(job.base_bias, row, tile * WIDTH, lower.size)
+            gap = gap + where(lower.bits[chain * lower.tiles + tile], bias - base, 0.0)
+        job.log_weights[row] += (job.betas[step + 1] - job.betas[step]) * total(gap)
+
+
+def _run_chains(launch: Any) -> None:
+    job = launch[0]
+    space = at(job.space, next_member(launch) * job.space_each)
+    task = next_task(launch)
+    while task < job.tasks:
+        first = task * job.rows // job.tasks
+        chains = (task + 1) * job.rows // job.tasks - first
+        lower = layer_in(space, chains, job.lower_size)
+        upper = layer_in(at(space, job.lower_space), chains, job.upper_size)
+        spare = at(space, job.lower_space + job.upper_space)
+        lists = lists_in(at(spare, 2 * lower.tiles * WIDTH), chains, max(lower.tiles, upper.tiles) * WIDTH)
+        annealing = is_given(job.betas)
+        origin = lower if annealing else upper
+        read_states(origin, at(job.start, first * origin.size))
+        for half in range(2 * job.steps):
+            step = half >> 1
+            if (half & 1) == annealing:
+                _draw_lower(launch, lower, upper, lists, first, step)
+                _draw_groups(launch, lower, first, step, spare)
+            else:
+                if annealing:
+                    _add_bias_gain(launch, lower, first, step)
+                _draw_upper(launch, lower, upper, lists, first, step, spare)
+        write_states(lower, at(job.lower, first * lower.size))
+        if not annealing:
+            write_states(upper, at(job.upper, first * upper.size))
+        task = next_task(launch)
+
+
+_chains_kernel = Kernel(_Chains, _run_chains)
+
+
+def _launch(
+    up: Tensor, down: Tensor, shape: tuple[int, int, int], groups: Groups, rest: tuple[int, ...]
+) -> None:
+    """Plan the work for (lower, upper, rows), and run it. `rest` is the job from `lower_bias` on."""
+    lower, upper, rows = padded(shape[0]), padded(shape[1]), shape[2]
+    threads = threads_for(rest[-2] * rows * (lower * upper // WIDTH + lower + upper))
+    tasks = tasks_for(rows, _TASK_CHAINS, threads)
+    chains = -(-rows // tasks)
+    lower_space, upper_space = layer_size(chains, lower), layer_size(chains, upper)
+    each = lower_space + upper_space + 2 * lower + lists_size(chains, max(lower, upper))
+    space, table = scratch(threads * each), array("q", flatten(*groups))
+    job = (
+        up.data_ptr(), down.data_ptr(), *shape, table.buffer_info()[0], len(groups),
+        tasks, space.data_ptr(), lower_space, upper_space, each, *rest,
+    )  # fmt: skip
+    _chains_kernel(threads, job)
+
+
+def _steps_per_launch(packed: Tensor, rows: int) -> int:
+    return max(REFRESH, _LAUNCH_WORK // (packed.numel() * rows))
+
+
+def gibbs(
+    up: Tensor,
+    down: Tensor,
+    lower_bias: Tensor,
+    upper_bias: Tensor,
+    start: Tensor,
+    steps: int,
+    generator: Generator | None,
+    groups: Groups,
+) -> tuple[Tensor, Tensor, Tensor]:
+    lower_bias, upper_bias, start = lower_bias.contiguous(), upper_bias.contiguous(), start.contiguous()
+    rows, upper_size = start.shape
+    lower_size = lower_bias.shape[-1]
+    lower, upper, mean = start.new_empty((rows, lower_size)), torch.empty_like(start), torch.empty_like(start)
+    most = _steps_per_launch(up, rows)
+    for done in range(0, steps, most):
+        rest = (
+            lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias),
+            0, 0, (upper if done else start).data_ptr(), lower.data_ptr(), upper.data_ptr(), mean.data_ptr(),
+            0, 0, min(most, steps - done), draw_key(generator),
+        )  # fmt: skip
+        _launch(up, down, (lower_size, upper_size, rows), groups, rest)
+    return lower, upper, mean
+
+
+def anneal(
+    up: Tensor,
+    down: Tensor,
+    lower_bias: Tensor,
+    upper_bias: Tensor,
+    base_bias: Tensor,
+    start: Tensor,
+    betas: Tensor,
+    generator: Generator | None,
+    groups: Groups,
+) -> tuple[Tensor, Tensor]:
+    lower_bias, upper_bias, base_bias = (
+        lower_bias.contiguous(),
+        upper_bias.contiguous(),
+        base_bias.contiguous(),
+    )
+    lower = start.detach().clone(memory_format=torch.contiguous_format)
+    betas = betas.to("cpu", torch.float64).contiguous()
+    rows, lower_size = lower.shape
+    log_weights = betas.new_zeros(rows)
+    steps, most = len(betas) - 1, _steps_per_launch(up, rows)
+    for done in range(0, steps, most):
+        rest = (
+            lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias),
+            base_bias.data_ptr(), row_stride(base_bias), lower.data_ptr(), lower.data_ptr(), 0, 0,
+            betas[done:].data_ptr(), log_weights.data_ptr(), min(most, steps - done), draw_key(generator),
+        )  # fmt: skip
+        _launch(up, down, (lower_size, upper_bias.shape[-1], rows), groups, rest)
+    return lower, log_weights

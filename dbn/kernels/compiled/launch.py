@@ -1,0 +1,139 @@
+"""Running compiled functions on torch's own threads.
+
+A kernel is a C function of one job: a struct of numbers and raw pointers. That is cheap to call, and
+lets torch's OpenMP runtime run it, so that there is no second pool of threads to spin against the first.
+Nothing here checks a pointer: callers check shapes first, and keep the tensors alive.
+"""
+
+import ctypes
+import hashlib
+import struct
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from numba import cfunc, types
+from numba.core.compiler_lock import global_compiler_lock
+
+from dbn.kernels import selection
+from dbn.kernels.compiled.vector import I64, WIDTH, instruction
+
+_PARALLEL_WORK = 6000
+"""Vector operations below which waking other threads costs more than it saves."""
+_COUNTERS = bytes(128)
+"""Zeros in front of each job, which its threads count up together."""
+_KEPT_SCRATCH = 1 << 24
+
+_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def _find_openmp() -> Any:
+    """The GNU entry to the runtime that torch links, which LLVM's and Intel's have too, except on Windows."""
+    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if start is not None:
+        start.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        start.restype = None
+    return start
+
+
+_run_in_parallel = _find_openmp()
+
+
+def threads_for(work: int) -> int:
+    """Torch's thread count, or 1 for little work. Any other count would make OpenMP rebuild its team."""
+    if work < _PARALLEL_WORK or _run_in_parallel is None or selection.forked:
+        return 1
+    return torch.get_num_threads()
+
+
+def padded(size: int) -> int:
+    return -(-size // WIDTH) * WIDTH
+
+
+def tasks_for(size: int, most: int, threads: int) -> int:
+    """Into how many parts of at most `most` to split `size`, so that all threads get as many."""
+    return min(size, -(-size // (most * threads)) * threads)
+
+
+class _Memory(threading.local):
+    """What each Python thread needs to launch a kernel."""
+
+    def __init__(self) -> None:
+        self.job = ctypes.create_string_buffer(1024)
+        self.job_address = ctypes.addressof(self.job) + len(_COUNTERS)
+        self.scratch = torch.empty(0)
+
+
+_memory = _Memory()
+
+
+def scratch(floats: int) -> torch.Tensor:
+    """Working memory for one launch. It is reused, unless it is very large."""
+    space = _memory.scratch
+    if space.numel() < floats:
+        space = torch.empty(floats, dtype=torch.float32, device="cpu")
+        if floats <= _KEPT_SCRATCH:
+            _memory.scratch = space
+    return space
+
+
+def _counter(slot: int) -> Any:
+    def emit(builder: Any, launch: Any) -> Any:
+        counter = builder.gep(builder.bitcast(launch, I64.as_pointer()), [I64(-slot - 9)])
+        return builder.atomic_rmw("add", counter, I64(1), "acq_rel")
+
+    return instruction(types.int64, None)(emit)
+
+
+# Each counts 0, 1, 2 ... over all the threads of a launch.
+next_member, next_task, next_finished = _counter(0), _counter(1), _counter(2)
+
+
+def _describe(hint: Any) -> tuple[Any, str]:
+    """The Numba type and the `struct` format of a job or of one of its fields."""
+    if hint in (int, float):
+        return (types.int64, "q") if hint is int else (types.float64, "d")
+    if hasattr(hint, "__metadata__"):
+        return hint.__metadata__[0], "q"
+    kinds, formats = zip(*map(_describe, hint.__annotations__.values()), strict=True)
+    return types.BaseTuple.from_types(kinds, hint), "".join(formats)
+
+
+class Kernel:
+    """A function that every thread runs on a pointer to the same job, compiled on first use.
+
+    The job is declared as a NamedTuple of ints, floats, pointers and more such tuples.
+    It is passed as one flat tuple, with addresses for pointers.
+    """
+
+    def __init__(self, job: Any, function: Callable[[Any], None]) -> None:
+        kind, layout = _describe(job)
+        self._signature = types.void(types.CPointer(kind))
+        self._write = struct.Struct(f"{len(_COUNTERS)}x{layout}").pack_into
+        # Numba's cache notices edits to the function's own file only, but it files code under this name.
+        function.__qualname__ += f"_{_DIGEST}"
+        self._function = function
+        self._compiled: Any = None
+        self._run: Any = None
+
+    def _compile(self) -> None:
+        with global_compiler_lock:
+            if self._run is not None:
+                return
+            try:
+                self._compiled = cfunc(self._signature, cache=True, error_model="numpy")(self._function)
+            except (RuntimeError, OSError):  # There is nowhere to write the cache.
+                self._compiled = cfunc(self._signature, error_model="numpy")(self._function)
+            self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._compiled.address)
+
+    def __call__(self, threads: int, job: tuple[Any, ...]) -> None:
+        if self._run is None:
+            self._compile()
+        self._write(_memory.job, 0, *job)
+        if threads == 1:
+            self._run(_memory.job_address)
+        else:
+            _run_in_parallel(self._compiled.address, _memory.job_address, threads, 0)

@@ -1,0 +1,120 @@
+"""One layer's states in a batch of Markov chains, and the steps of a sweep.
+
+States are bits. A layer remembers its summed input, so a sweep adds only the weights of flipped units.
+"""
+
+import math
+from typing import NamedTuple
+
+from dbn.kernels.compiled.products import whole_tiles
+from dbn.kernels.compiled.rows import Lists, add_listed
+from dbn.kernels.compiled.vector import (
+    WIDTH,
+    Floats,
+    Longs,
+    Vector,
+    append,
+    as_longs,
+    at,
+    count_bits,
+    full,
+    inlined,
+    load,
+    load_some,
+    routine,
+    store,
+    store_some,
+    where,
+)
+
+REFRESH = 16
+"""Sweeps after which the sums start afresh, so that rounding errors cannot build up."""
+
+
+class Layer(NamedTuple):
+    chains: int
+    size: int
+    tiles: int
+    sums: Floats
+    """(tiles, chains, WIDTH): the input from the other layer, without the bias."""
+    bits: Longs
+    """(chains, tiles): the states."""
+    heard: Longs
+    """(chains, tiles): the states that the other layer's sums stand for."""
+    changes_only: Longs
+    """(chains,): whether the chain's list has the flips, and not the active units."""
+
+
+def layer_size(chains: int, size: int) -> int:
+    """The floats that `layer_in` takes, for a multiple of WIDTH units."""
+    return chains * size + -(-chains * (size // WIDTH * 4 + 2) // WIDTH) * WIDTH
+
+
+@inlined
+def layer_in(space: Floats, chains: int, size: int) -> Layer:
+    tiles = whole_tiles(size) // WIDTH
+    bits = as_longs(at(space, chains * tiles * WIDTH))
+    return Layer(chains, size, tiles, space, bits, at(bits, chains * tiles), at(bits, 2 * chains * tiles))
+
+
+@routine
+def read_states(layer: Layer, states: Floats) -> None:
+    for chain in range(layer.chains):
+        for tile in range(layer.tiles):
+            values = load_some(states, chain * layer.size + tile * WIDTH, layer.size - tile * WIDTH)
+            layer.bits[chain * layer.tiles + tile] = values != 0.0
+
+
+@routine
+def write_states(layer: Layer, states: Floats) -> None:
+    for chain in range(layer.chains):
+        for tile in range(layer.tiles):
+            values = where(layer.bits[chain * layer.tiles + tile], 1.0, 0.0)
+            store_some(states, chain * layer.size + tile * WIDTH, layer.size - tile * WIDTH, values)
+
+
+@routine
+def list_states(layer: Layer, lists: Lists, step: int) -> None:
+    """List each chain's flipped units or its active ones, whichever are fewer."""
+    for chain in range(layer.chains):
+        bits, heard = at(layer.bits, chain * layer.tiles), at(layer.heard, chain * layer.tiles)
+        saving = 0
+        if step % REFRESH:
+            for tile in range(layer.tiles):
+                saving += count_bits(bits[tile]) - count_bits(bits[tile] ^ heard[tile])
+        layer.changes_only[chain] = saving > 0
+        end = chain * lists.stride
+        for tile in range(layer.tiles):
+            active = bits[tile]
+            listed = active ^ heard[tile] if saving > 0 else active
+            end = append(lists.indices, lists.values, end, listed, tile * WIDTH, where(active, 1.0, -1.0))
+            heard[tile] = active
+        lists.counts[chain] = end - chain * lists.stride
+
+
+@inlined
+def listen(layer: Layer, other: Layer, packed: Floats, lists: Lists, chain: int, tile: int) -> Vector:
+    """Bring one tile of a chain's sums up to date with the other layer's list, and return it."""
+    offset = (tile * layer.chains + chain) * WIDTH
+    sums = load(layer.sums, offset) if other.changes_only[chain] else full(0.0)
+    sums = add_listed(sums, at(packed, tile * other.tiles * WIDTH * WIDTH), lists, chain)
+    store(layer.sums, offset, sums)
+    return sums
+
+
+@routine
+def draw_group(bits: Longs, fields: Floats, start: int, size: int, noise: float) -> None:
+    """Switch on one unit of a group, by the softmax of `fields`, which are overwritten."""
+    peak = fields[start]
+    for unit in range(start, start + size):
+        peak = max(peak, fields[unit])
+    mass = 0.0
+    for unit in range(start, start + size):
+        fields[unit] = math.exp(fields[unit] - peak)
+        mass += fields[unit]
+        bits[unit >> 6] &= ~(1 << (unit & 63))
+    winner, rest = start, noise * mass - fields[start]
+    while rest >= 0 and winner < start + size - 1:
+        winner += 1
+        rest -= fields[winner]
+    bits[winner >> 6] |= 1 << (winner & 63)

@@ -1,0 +1,328 @@
+"""A Numba type for 64 floats, which LLVM maps onto whatever registers the CPU has, and raw pointers.
+
+Arithmetic mixes vectors and scalars. A comparison gives an int64 with one bit per lane.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature
+from typing import Annotated, Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+WIDTH = 64
+"""Floats in a vector, and so columns in a tile of a matrix."""
+BLOCK = 16
+"""Floats in a cache line, and the side of the squares that are transposed in registers."""
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES
+_HAS_MASKED_MOVES = "+avx" in _FEATURES
+
+Vector = Any
+Floats = Annotated[Any, types.CPointer(types.float32)]
+Doubles = Annotated[Any, types.CPointer(types.float64)]
+Ints = Annotated[Any, types.CPointer(types.int32)]
+Longs = Annotated[Any, types.CPointer(types.int64)]
+
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+routine: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
+"""Compile a function that only other compiled code calls."""
+inlined: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_OPTIONS)
+"""The same, for a function whose vectors must stay in the caller's registers."""
+
+F32, I1, I8, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+FLOATS, INTS, _MASK = (ir.VectorType(element, WIDTH) for element in (F32, I32, I1))
+_LINE = ir.VectorType(F32, BLOCK)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="dbn.Vector")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, FLOATS)
+
+
+vector = VectorType()
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of an LLVM intrinsic."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+
+
+def splat(builder: Any, scalar: Any, lanes: int = WIDTH) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    return shuffle(builder, single, single, [0] * lanes)
+
+
+def _convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
+    if wanted is None or given == wanted:
+        return value
+    if wanted == vector:
+        return splat(builder, context.cast(builder, value, given, types.float32))
+    return context.cast(builder, value, given, wanted)
+
+
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)` callable from compiled code, without the builder.
+
+    Arguments are converted to the parameters' types. None takes any type.
+    A result of None has the first argument's type.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def stub(*arguments: Any) -> None:
+            raise TypeError(f"{emit.__name__} can only be called from compiled code.")
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            arguments = zip(values, signature.args, parameters, strict=True)
+            value = emit(builder, *(_convert(context, builder, *argument) for argument in arguments))
+            return context.get_dummy_value() if result == types.void else value
+
+        def infer(*given: Any) -> Any:
+            return result or given[0]
+
+        # Numba reads the number of arguments from this function's signature.
+        infer.__signature__ = _signature_of(len(parameters))  # type: ignore[attr-defined]
+        type_callable(wraps(emit)(stub))(lambda context: infer)
+        lower_builtin(stub, *[types.Any] * len(parameters))(generate)
+        return stub
+
+    return decorate
+
+
+def _signature_of(count: int) -> Signature:
+    return Signature([Parameter(f"argument{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in range(count)])
+
+
+def _define_operator(symbol: Any, result: Any, emit: Callable[..., Any]) -> None:
+    def infer(left: Any, right: Any) -> Any:
+        return result if vector in (left, right) else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = zip(values, signature.args, strict=True)
+        return emit(builder, *(_convert(context, builder, *argument, vector) for argument in arguments))
+
+    type_callable(symbol)(lambda context: infer)
+    for pair in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
+        lower_builtin(symbol, *pair)(generate)
+
+
+_define_operator(operator.add, vector, ir.IRBuilder.fadd)
+_define_operator(operator.sub, vector, ir.IRBuilder.fsub)
+_define_operator(operator.mul, vector, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, vector, ir.IRBuilder.fdiv)
+_define_operator(operator.lt, types.int64, lambda b, x, y: b.bitcast(b.fcmp_ordered("<", x, y), I64))
+_define_operator(operator.ne, types.int64, lambda b, x, y: b.bitcast(b.fcmp_unordered("!=", x, y), I64))
+
+
+@instruction(vector, vector)
+def full(builder: Any, value: Any) -> Any:
+    return value
+
+
+@instruction(vector, vector, vector, vector)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c."""
+    return call(builder, "llvm.fmuladd.v64f32", FLOATS, a, b, c)
+
+
+@instruction(vector, vector, None)
+def polynomial(builder: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule on a tuple of floats, the constant term first."""
+    *rest, value = (
+        splat(builder, builder.fptrunc(c, F32)) for c in cgutils.unpack_tuple(builder, coefficients)
+    )
+    for coefficient in reversed(rest):
+        value = call(builder, "llvm.fmuladd.v64f32", FLOATS, value, x, coefficient)
+    return value
+
+
+@instruction(vector, vector)
+def sqrt(builder: Any, x: Any) -> Any:
+    return call(builder, "llvm.sqrt.v64f32", FLOATS, x)
+
+
+@instruction(vector, vector)
+def magnitude(builder: Any, x: Any) -> Any:
+    return call(builder, "llvm.fabs.v64f32", FLOATS, x)
+
+
+@instruction(vector, vector, vector, vector)
+def clip(builder: Any, x: Any, low: Any, high: Any) -> Any:
+    """NaN stays NaN."""
+    x = builder.select(builder.fcmp_ordered("<", x, low), low, x)
+    return builder.select(builder.fcmp_ordered(">", x, high), high, x)
+
+
+@instruction(vector, vector, vector)
+def flush(builder: Any, x: Any, limit: Any) -> Any:
+    """Zero where |x| is below the limit."""
+    size = call(builder, "llvm.fabs.v64f32", FLOATS, x)
+    return builder.select(builder.fcmp_ordered("<", size, limit), FLOATS(None), x)
+
+
+@instruction(vector, types.int64, vector, vector)
+def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    return builder.select(builder.bitcast(bits, _MASK), chosen, other)
+
+
+@instruction(vector, vector)
+def low_bits_as_exponent(builder: Any, x: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.bitcast(x, INTS), splat(builder, I32(23))), FLOATS)
+
+
+@instruction(types.float32, vector)
+def total(builder: Any, x: Any) -> Any:
+    """The sum of the lanes, added in pairs."""
+    while (half := x.type.count // 2) > 0:
+        x = builder.fadd(shuffle(builder, x, x, range(half)), shuffle(builder, x, x, range(half, 2 * half)))
+    return builder.extract_element(x, I32(0))
+
+
+@instruction(types.int64, types.int64)
+def count_bits(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    some = builder.sub(builder.shl(I64(1), count), I64(1))
+    return builder.select(builder.icmp_signed("<", count, I64(WIDTH)), some, I64(-1))
+
+
+first_lanes = instruction(types.int64, types.int64)(_first_lanes)
+
+
+@instruction(None, None, types.int64)
+def at(builder: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer moved on by `offset` elements."""
+    return builder.gep(pointer, [offset])
+
+
+@instruction(types.boolean, None)
+def is_given(builder: Any, pointer: Any) -> Any:
+    return cgutils.is_not_null(builder, pointer)
+
+
+def _cast_to(element: Any, low_level: Any) -> Any:
+    return instruction(types.CPointer(element), None)(
+        lambda b, source: b.bitcast(source, low_level.as_pointer())
+    )
+
+
+as_ints, as_longs = _cast_to(types.int32, I32), _cast_to(types.int64, I64)
+
+
+@instruction(types.CPointer(types.float32), types.int64)
+def floats_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, F32.as_pointer())
+
+
+def _address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+
+@instruction(types.void, None, types.int64)
+def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
+    """Ask for a vector's cache lines, to arrive in the second-level cache. Any address is allowed."""
+    for line in range(0, WIDTH, BLOCK):
+        address = _address(builder, pointer, builder.add(offset, I64(line)), I8)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
+@instruction(vector, None, types.int64)
+def load(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load(_address(builder, pointer, offset), align=4)
+
+
+@instruction(types.void, None, types.int64, vector)
+def store(builder: Any, pointer: Any, offset: Any, value: Any) -> None:
+    builder.store(value, _address(builder, pointer, offset), align=4)
+
+
+@instruction(vector, None, types.int64, types.int64)
+def load_some(builder: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    """Read only the first `count` lanes, which may be more than there are. The others are zero."""
+    source = _address(builder, pointer, offset)
+    if _HAS_MASKED_MOVES:
+        mask = builder.bitcast(_first_lanes(builder, count), _MASK)
+        return call(builder, "llvm.masked.load.v64f32.p0", FLOATS, source, I32(4), mask, FLOATS(None))
+    spare = cgutils.alloca_once(builder, FLOATS)
+    is_short = builder.icmp_signed("<", count, I64(WIDTH))
+    with builder.if_then(is_short):
+        builder.store(FLOATS(None), spare)
+        cgutils.raw_memcpy(builder, spare, source, count, 4)
+    return builder.load(builder.select(is_short, spare, source), align=4)
+
+
+@instruction(types.void, None, types.int64, types.int64, vector)
+def store_some(builder: Any, pointer: Any, offset: Any, count: Any, value: Any) -> None:
+    """Write only the first `count` lanes, which may be more than there are."""
+    target = _address(builder, pointer, offset)
+    if _HAS_MASKED_MOVES:
+        mask = builder.bitcast(_first_lanes(builder, count), _MASK)
+        call(builder, "llvm.masked.store.v64f32.p0", ir.VoidType(), value, target, I32(4), mask)
+        return
+    spare = cgutils.alloca_once(builder, FLOATS)
+    is_short = builder.icmp_signed("<", count, I64(WIDTH))
+    builder.store(value, builder.select(is_short, spare, target), align=4)
+    with builder.if_then(is_short):
+        cgutils.raw_memcpy(builder, target, spare, count, 4)
+
+
+def _append_line(builder: Any, lists: Any, count: Any, bits: Any, lines: Any) -> Any:
+    mask = builder.bitcast(bits, ir.VectorType(I1, BLOCK))
+    if HAS_WIDE_REGISTERS:
+        # Compressing straight into memory is very slow on some CPUs.
+        for pointer, line, name in zip(lists, lines, ("i32", "f32"), strict=True):
+            name = f"llvm.x86.avx512.mask.compress.v16{name}"
+            kept = call(builder, name, line.type, line, line.type(None), mask)
+            builder.store(kept, _address(builder, pointer, count, line.type), align=4)
+        return builder.add(count, builder.zext(builder.ctpop(bits), I64))
+    for lane in range(BLOCK):
+        for pointer, line in zip(lists, lines, strict=True):
+            builder.store(builder.extract_element(line, I32(lane)), builder.gep(pointer, [count]))
+        count = builder.add(count, builder.zext(builder.extract_element(mask, I32(lane)), I64))
+    return count
+
+
+@instruction(types.int64, None, None, types.int64, types.int64, types.int32, vector)
+def append(builder: Any, indices: Any, values: Any, count: Any, bits: Any, first: Any, source: Any) -> Any:
+    """Append ((first + lane) · WIDTH, source[lane]) to two lists for each set bit; return their new length.
+
+    The lists need room for BLOCK entries past that.
+    """
+    positions = builder.add(splat(builder, first), INTS(list(range(WIDTH))))
+    positions = builder.mul(positions, splat(builder, I32(WIDTH)))
+    for start in range(0, WIDTH, BLOCK):
+        lines = [shuffle(builder, whole, whole, range(start, start + BLOCK)) for whole in (positions, source)]
+        line_bits = builder.trunc(builder.lshr(bits, I64(start)), ir.IntType(BLOCK))
+        count = _append_line(builder, (indices, values), count, line_bits, lines)
+    return count
+
+
+@instruction(types.void, None, None, types.int64)
+def transpose_square(builder: Any, source: Any, target: Any, stride: Any) -> None:
+    """Transpose BLOCK × BLOCK floats from rows WIDTH apart to rows `stride` apart."""
+    rows = [builder.load(_address(builder, source, I64(i * WIDTH), _LINE), align=4) for i in range(BLOCK)]
+    half = BLOCK // 2
+    weaves = [[start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)] for start in (0, half)]
+    for _ in range(4):
+        rows = [shuffle(builder, rows[i], rows[i + half], weave) for i in range(half) for weave in weaves]
+    for i, row in enumerate(rows):
+        builder.store(row, _address(builder, target, builder.mul(stride, I64(i)), _LINE), align=4)
