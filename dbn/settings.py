@@ -20,6 +20,7 @@ Whole = Annotated[int, Field(ge=0), _NUMBER]
 Positive = Annotated[float, Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
+Share = Annotated[float, Field(gt=0, le=1), _NUMBER]
 
 
 class Settings(BaseModel):

@@ -167,7 +167,11 @@ class Layered:
     def gibbs(self, states: Sequence[Tensor], steps: int, generator: Generator) -> list[Tensor]:
         """The states of every layer after `steps` sweeps over the even layers and then the odd ones."""
         even, odd, _ = self.bipartite().gibbs_from_hidden(torch.cat(list(states[1::2]), 1), steps, generator)
-        result = list(states)
-        result[::2] = even.split([units.size for units in self.units[::2]], 1)
-        result[1::2] = odd.split([units.size for units in self.units[1::2]], 1)
-        return result
+        return self.unpack(even, odd)
+
+    def unpack(self, even: Tensor, odd: Tensor) -> list[Tensor]:
+        """Each layer's part of the two sides of `bipartite`."""
+        layers = [even] * len(self.units)
+        layers[::2] = even.split([units.size for units in self.units[::2]], 1)
+        layers[1::2] = odd.split([units.size for units in self.units[1::2]], 1)
+        return layers

@@ -1,0 +1,68 @@
+"""The likelihood gradient of a chain of layers, from data states and model states.
+
+Centering (Montavon and Müller 2012) measures each layer from its running mean. The step is taken in
+those coordinates and then turned back, so the stored parameters stay ordinary ones, and moving an
+offset never changes the distribution.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dbn import kernels
+from dbn.training.optimizer import Optimizer
+
+OFFSET_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """Pulls the mean of each unit in the last layer towards `target`."""
+
+    target: float
+    cost: float
+
+
+def ascend_likelihood(
+    links: Sequence[kernels.Link],
+    biases: Sequence[Tensor],
+    data: Sequence[Tensor],
+    chains: Sequence[Tensor],
+    optimizer: Optimizer,
+    offsets: dict[str, Tensor] | None,
+    sparsity: Sparsity | None = None,
+) -> None:
+    """One update. `data` and `chains` hold states or means for each layer.
+
+    The running means live in `offsets`, as "offset0" and so on; None turns centering off.
+    """
+    sizes = [len(bias) for bias in biases]
+    means = optimizer.ranks.average(torch.cat([states.mean(0) for states in (*data, *chains)]))
+    data_mean, chain_mean = means.chunk(2)
+    data_means, differences = data_mean.split(sizes), (data_mean - chain_mean).split(sizes)
+    centres = []
+    if offsets is not None:
+        for layer, mean in enumerate(data_means):
+            if f"offset{layer}" not in offsets:
+                offsets[f"offset{layer}"] = mean.clone()
+            centres.append(offsets[f"offset{layer}"].lerp_(mean, OFFSET_RATE))
+    for layer, link in enumerate(links):
+        above = layer + 1
+        terms = [
+            kernels.Outer(data[layer], data[above], 1 / len(data[0])),
+            kernels.Outer(chains[layer], chains[above], -1 / len(chains[0])),
+        ]
+        if centres:
+            lower = torch.stack([centres[layer], differences[layer]])
+            terms.append(kernels.Outer(lower, torch.stack([differences[above], centres[above]]), -1.0))
+        if shifts := optimizer.ascend_link(
+            link, terms, (centres[layer], centres[above]) if centres else None
+        ):
+            biases[layer].sub_(shifts[0])
+            biases[above].sub_(shifts[1])
+    if sparsity:
+        differences[-1].add_(sparsity.target - data_means[-1], alpha=sparsity.cost)
+    for bias, difference in zip(biases, differences, strict=True):
+        optimizer.ascend(bias, difference, is_averaged=True)

@@ -1,0 +1,150 @@
+"""CD, PCD and parallel tempering. They differ only in where the model's samples come from."""
+
+from dataclasses import replace
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.inference import temper
+from dbn.models import RBM
+from dbn.models.annealing import AnnealingPath
+from dbn.models.bipartite import Bipartite
+from dbn.training.centering import Sparsity, ascend_likelihood
+from dbn.training.learning import LayerSettings
+from dbn.training.objective import Objective
+from dbn.training.optimizer import Optimizer
+from dbn.training.plan import scheduled
+from dbn.training.real_units import Deviation, keep_normalizable
+
+_GAP_MEAN_FIELD_STEPS = 3
+_GAP_GIBBS_STEPS = 3
+
+
+class ContrastiveDivergence(Objective):
+    """Chains start at the data. Missing values are drawn from the model, given the rest of their row."""
+
+    def __init__(self, rbm: RBM, settings: LayerSettings, *, has_gaps: bool = False) -> None:
+        super().__init__(rbm)
+        self.rbm, self.settings, self.has_gaps = rbm, settings, has_gaps
+        self.maths = rbm.bipartite(with_base=False)
+        self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
+        target = settings.sparsity_target
+        self.sparsity = None if target is None else Sparsity(target, settings.sparsity_cost)
+
+    def refresh(self) -> None:
+        self.maths.link.refresh()
+
+    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
+        self.learn(batch, optimizer, progress, generator)
+
+    def learn(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> Tensor:
+        """Make one update, and return the chains' visible states as standard values."""
+        maths, visible = self.maths, self.rbm.visible.standardize(batch)
+        if self.has_gaps:
+            visible = self._draw_gaps(visible, generator)
+        field = maths.hidden_field(visible)
+        data = visible, maths.hidden.mean(field)
+        chains = self.model_states(visible, field, scheduled(self.settings.gibbs_steps, progress), generator)
+        if self.deviation:
+            self.deviation.ascend(visible, maths.visible_field(data[1]), optimizer)
+        offsets = self.state if self.settings.centered else None
+        biases = maths.visible_bias, maths.hidden_bias
+        ascend_likelihood([maths.link], biases, data, chains, optimizer, offsets, self.sparsity)
+        if keep_normalizable(self.rbm):
+            self.refresh()
+        return chains[0]
+
+    def model_states(
+        self, visible: Tensor, field: Tensor, steps: int, generator: Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Visible states and hidden means from the model, given the batch and its hidden field."""
+        hidden = self.maths.hidden.sample(field, generator)
+        states, _, means = self.maths.like(visible).gibbs_from_hidden(hidden, steps, generator)
+        return states, means
+
+    def _draw_gaps(self, visible: Tensor, generator: Generator) -> Tensor:
+        maths, layer = self.maths, self.rbm.visible
+        incomplete = visible.isnan().any(1)
+        clamp = visible[incomplete]
+        if not len(clamp):
+            return visible
+        gaps = clamp.isnan()
+        field = maths.hidden_field(torch.where(gaps, layer.standardize(layer.mean).nan_to_num(), clamp))
+        for _ in range(_GAP_MEAN_FIELD_STEPS):
+            expected = maths.visible.mean(maths.visible_field(maths.hidden.mean(field)))
+            field = maths.hidden_field(torch.where(gaps, expected, clamp))
+        hidden = maths.hidden.sample(field, generator)
+        filled, _, _ = maths.gibbs_from_hidden(hidden, _GAP_GIBBS_STEPS, generator, clamp)
+        return visible.index_put((incomplete,), filled)
+
+
+class PersistentDivergence(ContrastiveDivergence):
+    """Chains go on from where the last update left them."""
+
+    def __init__(self, rbm: RBM, settings: LayerSettings, chains: int, *, has_gaps: bool = False) -> None:
+        super().__init__(rbm, settings, has_gaps=has_gaps)
+        self.chains = chains
+
+    def _one_per_chain(self, rows: Tensor) -> Tensor:
+        return rows[torch.arange(self.chains, device=rows.device) % len(rows)]
+
+    def model_states(
+        self, visible: Tensor, field: Tensor, steps: int, generator: Generator
+    ) -> tuple[Tensor, Tensor]:
+        state = self.state
+        if "hidden" not in state:
+            state["visible"] = self._one_per_chain(visible)
+            state["hidden"] = self.maths.hidden.sample(self._one_per_chain(field), generator)
+        maths = self.maths.like(state["visible"])
+        state["visible"], state["hidden"], means = maths.gibbs_from_hidden(state["hidden"], steps, generator)
+        return state["visible"], means
+
+
+class ParallelTempering(PersistentDivergence):
+    """Each chain is a ladder of temperatures, down which states from other modes can travel."""
+
+    def model_states(
+        self, visible: Tensor, field: Tensor, steps: int, generator: Generator
+    ) -> tuple[Tensor, Tensor]:
+        state, rungs = self.state, max(2, self.settings.temperatures)
+        path = AnnealingPath(replace(self.maths, base=self.rbm.visible.base()))
+        if "ladder" not in state:
+            state["ladder"] = self._one_per_chain(visible).repeat(rungs, 1, 1)
+            state["swap_rates"] = visible.new_ones(rungs - 1)
+        betas = torch.linspace(0, 1, rungs, dtype=torch.float64)
+        state["ladder"], rates = temper(path, state["ladder"], betas, steps, generator)
+        known = state["swap_rates"]
+        known.lerp_(torch.where(rates.isnan(), known, rates.to(known)), 0.1)
+        coldest = state["ladder"][-1]
+        return coldest, self.maths.hidden.mean(self.maths.hidden_field(coldest))
+
+    def readings(self) -> dict[str, float]:
+        return {"least_swap_rate": self.state["swap_rates"].min().item()}
+
+
+class _Doubled(Bipartite):
+    """Not an energy model: each side's field has its own gain."""
+
+    up_gain: float
+    down_gain: Tensor
+
+    def hidden_field(self, visible: Tensor) -> Tensor:
+        return self.up_gain * super().hidden_field(visible)
+
+    def visible_field(self, hidden: Tensor) -> Tensor:
+        return self.down_gain * super().visible_field(hidden)
+
+    @property
+    def kernel_groups(self) -> None:
+        return None
+
+
+class DoubledDivergence(ContrastiveDivergence):
+    """CD for one RBM of a DBM. A layer that will hear two neighbours hears this one twice instead."""
+
+    def __init__(
+        self, rbm: RBM, settings: LayerSettings, up_gain: float, down_gain: Tensor, *, has_gaps: bool = False
+    ) -> None:
+        super().__init__(rbm, settings, has_gaps=has_gaps)
+        self.maths = doubled = _Doubled(**vars(self.maths))
+        doubled.up_gain, doubled.down_gain = up_gain, down_gain

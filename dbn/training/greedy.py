@@ -1,0 +1,170 @@
+"""Greedy pretraining: each RBM learns from the hidden activations of the one below."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pydantic import Field, field_serializer
+from torch import Generator, Tensor
+
+from dbn.data.rows import Rows
+from dbn.errors import DBNError
+from dbn.models import RBM
+from dbn.models.belief import DirectedLayer
+from dbn.training.architecture import MAX_LAYERS
+from dbn.training.contrastive import DoubledDivergence
+from dbn.training.examples import Examples, Study
+from dbn.training.learners import Situation, build_learner, check_learner
+from dbn.training.learning import LayerSettings
+from dbn.training.loop import train
+from dbn.training.monitors import rbm_monitor
+from dbn.training.objective import Objective
+from dbn.training.optimizer import Optimizer
+from dbn.training.plan import Plan
+from dbn.training.session import Session
+
+START_ROWS = 10_000
+
+
+class PretrainSettings(LayerSettings):
+    layers: list[LayerSettings] = Field(default=[], max_length=MAX_LAYERS)
+    """Any of the settings above for single layers, bottom first. `{}` leaves a layer as it is."""
+
+    @field_serializer("layers")
+    def _only_what_was_set(self, layers: list[LayerSettings]) -> list[dict[str, Any]]:
+        return [layer.model_dump(exclude_unset=True) for layer in layers]
+
+    def for_layer(self, index: int) -> LayerSettings:
+        own = self.layers[index].model_dump(exclude_unset=True) if index < len(self.layers) else {}
+        return LayerSettings(**self.model_dump(exclude={"layers"}) | own)
+
+
+def layer_plan(rbm: RBM, settings: LayerSettings, rows: int) -> Plan:
+    has_real_units = rbm.visible.is_real or rbm.hidden_units.is_real
+    return settings.plan(
+        rows,
+        updates=3000,
+        adam_rate=min(0.02, 0.1 / math.sqrt(max(rbm.weight.shape))),
+        momentum_rate=0.001 if has_real_units else 0.02,
+        weight_decay=0.3 / rows,
+    )
+
+
+def _situations(depth: int, examples: Examples, classes: int, for_dbm: bool) -> list[Situation]:
+    situations = [Situation(for_dbm=for_dbm and depth > 1)] * depth
+    situations[0] = replace(situations[0], missing_values=examples.inputs.has_gaps)
+    if classes:
+        missing = examples.targets is None or bool(examples.targets.isnan().any())
+        situations[-1] = replace(situations[-1], classes=classes, missing_labels=missing)
+    return situations
+
+
+def check_pretraining(
+    rbms: Sequence[RBM], examples: Examples, settings: PretrainSettings, classes: int, *, for_dbm: bool
+) -> None:
+    if len(settings.layers) > len(rbms):
+        raise DBNError(
+            f"pretrain.layers has {len(settings.layers)} entries, for a model of {len(rbms)} layers."
+        )
+    for index, situation in enumerate(_situations(len(rbms), examples, classes, for_dbm)):
+        check_learner(index + 1, rbms[index], settings.for_layer(index), situation)
+
+
+def _doubled(rbm: RBM, settings: LayerSettings, situation: Situation, index: int, depth: int) -> Objective:
+    down_gain = torch.full_like(rbm.visible_bias, 2 if index else 1)
+    down_gain[len(down_gain) - situation.classes :] = 1
+    rbm.visible_bias.div_(down_gain)
+    up_gain = 2 if index < depth - 1 else 1
+    return DoubledDivergence(rbm, settings, up_gain, down_gain, has_gaps=situation.has_gaps)
+
+
+class _Propagation:
+    """Turns the examples of one layer into those of the next."""
+
+    def __init__(self, rbm: RBM, gain: float) -> None:
+        level = DirectedLayer(rbm).level()
+        self.level = replace(level, up_weight=gain * level.up_weight, up_bias=gain * level.up_bias)
+
+    def fields(self, examples: Examples) -> Examples:
+        level, has_gaps = self.level, examples.inputs.has_gaps
+        return examples.through(
+            lambda rows: level.up_field(level.fill(rows) if has_gaps else rows), level.upper.size
+        )
+
+    def means(self, examples: Examples) -> Examples:
+        return self.fields(examples).through(self.level.upper.feature, self.level.upper.size).cached()
+
+
+class _OnSamples(Objective):
+    """Draws the states of the layer below afresh in each update, from the stream that checkpoints hold."""
+
+    def __init__(self, inner: Objective, below: RBM) -> None:
+        super().__init__(inner.model)
+        self.inner, self.state, self.units = inner, inner.state, below.hidden_units
+
+    def refresh(self) -> None:
+        self.inner.refresh()
+
+    def readings(self) -> dict[str, float]:
+        return self.inner.readings()
+
+    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
+        width = self.units.size
+        states = torch.cat([self.units.sample(batch[:, :width].contiguous(), generator), batch[:, width:]], 1)
+        self.inner.step(states, optimizer, progress, generator)
+
+
+def _rows(examples: Examples, situation: Situation) -> Rows:
+    return examples.with_targets() if situation.classes else examples.inputs
+
+
+@torch.no_grad()
+def pretrain(
+    rbms: Sequence[RBM],
+    study: Study,
+    settings: PretrainSettings,
+    session: Session,
+    *,
+    classes: int = 0,
+    for_dbm: bool = False,
+) -> None:
+    """Train the stack in place, bottom first. An RBM that has never seen data starts at its marginals.
+
+    `for_dbm` doubles the inputs as `compose` expects.
+    """
+    check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)
+    situations = _situations(len(rbms), study.train, classes, for_dbm)
+    fields: Examples | None = None
+    for index, (rbm, situation) in enumerate(zip(rbms, situations, strict=True)):
+        own, phase = settings.for_layer(index), f"layer {index + 1}"
+        if rbm.visible.base() is None:
+            rbm.start_from(_rows(study.train, situation).spread(START_ROWS))
+        plan = layer_plan(rbm, own, len(study.train))
+        monitor = None
+        if situation.for_dbm:
+            objective = _doubled(rbm, own, situation, index, len(rbms))
+        else:
+            chains = session.ranks.share(plan.batch_size if own.chains == "auto" else own.chains)
+            objective = build_learner(rbm, own, situation, chains)
+            monitor = rbm_monitor(rbm, study, situation.classes, own.track, session, stops=bool(own.patience))
+        if fields:
+            objective = _OnSamples(objective, rbms[index - 1])
+        train(phase, objective, _rows(fields or study.train, situation), plan, session, monitor)
+        if index < len(rbms) - 1:
+            upward = _Propagation(rbm, 2 if for_dbm else 1)
+            fields = upward.fields(study.train).cached() if own.propagate == "samples" else None
+            study = study.map(upward.means)
+
+
+@torch.no_grad()
+def start_stack(rbms: Sequence[RBM], examples: Examples, classes: int = 0) -> None:
+    """Give an untrained stack the marginals of the data, without any learning."""
+    rows = (examples.with_targets() if classes else examples.inputs).spread(START_ROWS)
+    values, labels = rows[:, : examples.inputs.width], rows[:, examples.inputs.width :]
+    for rbm in rbms[:-1]:
+        rbm.start_from(values)
+        level = DirectedLayer(rbm).level()
+        values = level.up(level.fill(values))
+    rbms[-1].start_from(torch.cat([values, labels], 1))

@@ -1,0 +1,50 @@
+"""Gradient ascent by Adam or with momentum, averaged over processes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dbn import kernels
+from dbn.ranks import ALONE, Ranks
+
+
+class Optimizer:
+    """Weight decay acts on matrices, never on biases. All state is in `moments`."""
+
+    def __init__(
+        self, model: nn.Module, *, adam: bool, momentum: float, decay: float, ranks: Ranks = ALONE
+    ) -> None:
+        self.ranks = ranks
+        self.moments: dict[str, Tensor] = {}
+        self._own: dict[int, tuple[Tensor, ...]] = {}
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                own = tuple(torch.zeros_like(parameter) for _ in range(1 + adam))
+                self._own[id(parameter)] = own
+                self.moments |= {f"{name}.{order}": moment for order, moment in enumerate(own, 1)}
+        self._settings = adam, momentum, decay
+        self.prepare(0.0, 1)
+
+    def prepare(self, rate: float, step: int) -> None:
+        """Set the rate of update number `step`, counted from 1."""
+        adam, momentum, decay = self._settings
+        self.weight_rule = kernels.Rule(adam, rate, momentum, decay, step)
+        self.bias_rule = kernels.Rule(adam, rate, momentum, 0.0, step)
+
+    def moments_of(self, parameter: Tensor) -> tuple[Tensor, ...]:
+        return self._own[id(parameter)]
+
+    def ascend(self, parameter: Tensor, gradient: Tensor, *, is_averaged: bool = False) -> None:
+        gradient = gradient if is_averaged else self.ranks.average(gradient)
+        rule = self.weight_rule if parameter.ndim > 1 else self.bias_rule
+        kernels.ascend(parameter, gradient, self.moments_of(parameter), rule)
+
+    def ascend_link(
+        self,
+        link: kernels.Link,
+        terms: Sequence[kernels.Outer],
+        offsets: tuple[Tensor, Tensor] | None = None,
+    ) -> tuple[Tensor, Tensor] | None:
+        gradient = terms if self.ranks.size == 1 else self.ranks.average(kernels.outer_sum(terms))
+        return link.ascend(gradient, self.moments_of(link.weight), self.weight_rule, offsets)

@@ -1,0 +1,83 @@
+"""The settings that every training stage has, and the defaults that scale with the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Settings
+
+StepSchedule = Count | Annotated[list[Count], Field(min_length=1)]
+
+
+def scheduled(steps: StepSchedule, progress: float) -> int:
+    """The entries of a list share the training equally."""
+    return steps if isinstance(steps, int) else steps[int(progress * len(steps))]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Loop settings with every `auto` worked out."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float = 0.0
+    adam: bool = True
+    momentum: float = 0.9
+    schedule: str = "cosine"
+    patience: int | None = None
+
+    def rate_at(self, progress: float) -> float:
+        if self.schedule == "constant":
+            return self.learning_rate
+        left = 1 - progress if self.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
+        return self.learning_rate * left
+
+
+class LoopSettings(Settings):
+    epochs: Count | Auto = "auto"
+    """Passes over the training rows; `auto` makes more of them on smaller data."""
+    batch_size: Count | Auto = "auto"
+    """Rows in one update, over all processes; `auto` is 100, or fewer on small data."""
+    optimizer: Literal["adam", "momentum"] = "adam"
+    """Adam, or plain gradient steps with momentum."""
+    learning_rate: Positive | Auto = "auto"
+    """The rate at the start; `auto` suits it to the optimizer and the layer's size."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the rate falls to zero over the epochs, if it does."""
+    momentum: Fraction = 0.9
+    """The share of the last step that the next one keeps; Adam's first beta."""
+    weight_decay: NonNegative | Auto = "auto"
+    """The L2 penalty on weights, never on biases; `auto` is stronger on smaller data."""
+    patience: Count | None = None
+    """Stop after this many epochs without a better validation figure, and keep the best epoch."""
+
+    def plan(
+        self,
+        rows: int,
+        *,
+        updates: int,
+        adam_rate: float,
+        momentum_rate: float,
+        weight_decay: float = 0.0,
+        epoch_range: tuple[int, int] = (10, 500),
+    ) -> Plan:
+        """The keywords are the stage's defaults. `auto` epochs aim at `updates`, within `epoch_range`."""
+        batch_size = min(
+            rows, min(100, max(32, rows // 20)) if self.batch_size == "auto" else self.batch_size
+        )
+        wanted = math.ceil(updates / math.ceil(rows / batch_size))
+        adam = self.optimizer == "adam"
+        default_rate = adam_rate if adam else momentum_rate
+        return Plan(
+            epochs=min(max(wanted, epoch_range[0]), epoch_range[1]) if self.epochs == "auto" else self.epochs,
+            batch_size=batch_size,
+            learning_rate=default_rate if self.learning_rate == "auto" else self.learning_rate,
+            weight_decay=weight_decay if self.weight_decay == "auto" else self.weight_decay,
+            adam=adam,
+            momentum=self.momentum,
+            schedule=self.schedule,
+            patience=self.patience,
+        )

@@ -1,0 +1,52 @@
+"""What real-valued units need after each update: a learned deviation, and a density that integrates."""
+
+import torch
+from torch import Tensor
+
+from dbn.models import RBM
+from dbn.models.visible import VisibleLayer
+from dbn.training.optimizer import Optimizer
+
+_LARGEST_COUPLING = 0.99
+
+
+class Deviation:
+    """Learns the scale of a visible layer, within [`least`, 1] times the scale of the data itself."""
+
+    def __init__(self, layer: VisibleLayer, least: float) -> None:
+        self.layer = layer
+        _, spread = layer.units.calibrate(layer.mean.nan_to_num(), layer.variance.nan_to_num(1))
+        self.highest = spread.log()
+        self.lowest = torch.where(layer.real_mask(), (least * spread).log(), self.highest)
+
+    def ascend(self, standard: Tensor, field: Tensor, optimizer: Optimizer) -> None:
+        """`field` is the mean input to each row's visible units.
+
+        log Z does not depend on the scale, so this gradient needs no chains.
+        """
+        optimizer.ascend(self.layer.log_scale, (standard * (standard - field)).mean(0) - 1)
+        self.limit()
+
+    def limit(self) -> None:
+        self.layer.log_scale.clamp_(self.lowest, self.highest)
+
+
+def keep_normalizable(rbm: RBM) -> bool:
+    """Real units on both sides have a finite Z if the singular values of their weights are below 1.
+
+    Returns whether the weights had to be changed.
+    """
+    if not (rbm.visible.is_real and rbm.hidden_units.is_real):
+        return False
+    real = rbm.visible.real_mask()
+    weight = rbm.weight[real]
+    tall = weight if len(weight) >= weight.shape[1] else weight.T
+    gram = tall.T @ tall
+    margin = _LARGEST_COUPLING**2 * torch.eye(len(gram)).to(gram) - gram
+    if not gram.isfinite().all() or not torch.linalg.cholesky_ex(margin).info:
+        return False
+    squares, directions = torch.linalg.eigh(gram)
+    shrink = (_LARGEST_COUPLING / squares.clamp(min=_LARGEST_COUPLING**2).sqrt()) * directions
+    tall.copy_(tall @ (shrink @ directions.T))
+    rbm.weight[real] = weight
+    return True
