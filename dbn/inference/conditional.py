@@ -1,0 +1,148 @@
+"""Conditional inference: what the missing values of a row are likely to be, given the others."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.errors import DBNError
+from dbn.inference.inputs import Model, as_deep, bottom_layer, checked_rows, chunks, padded, widest
+from dbn.inference.tempering import MAX_TEMPERATURES, ladder
+from dbn.models import DBM, DBN
+from dbn.models.annealing import AnnealingPath
+from dbn.models.bipartite import Bipartite
+from dbn.models.checks import as_rows
+from dbn.randomness import given_or_fresh, seeded, uniform_like
+
+_MARGINAL_SAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class _Untied(Bipartite):
+    """A directed layer: up by the recognition weights, and down by the generative ones."""
+
+    generative_weight: Tensor | None = None
+
+    def visible_field(self, hidden: Tensor) -> Tensor:
+        assert self.generative_weight is not None
+        return torch.addmm(self.visible_bias, hidden, self.generative_weight)
+
+
+def _chain_model(model: DBN | DBM) -> Bipartite:
+    """Where chains run. The data's columns come first on its visible side."""
+    if isinstance(model, DBM) or not model.directed:
+        return model.undirected()
+    layer = model.directed[0]
+    rbm = layer.to_rbm().bipartite().detached()
+    return rbm if layer.is_tied else _Untied(**vars(rbm), generative_weight=layer.generative_weight)
+
+
+def _annealed(model: Bipartite, clamp: Tensor, chains: int, steps: int, generator: Generator) -> Tensor:
+    """Anneal the chains of each row, which lie together in `clamp`, and resample them by their AIS weights.
+
+    Chains that freeze on the way then share out among the modes by the modes' probabilities.
+    """
+    path, gaps = AnnealingPath(model), clamp.isnan()
+    states = torch.where(gaps, path.draw_base(len(clamp), generator), clamp)
+    log_weights = torch.zeros(len(clamp), dtype=torch.float64, device=clamp.device)
+    for previous, beta in pairwise(ladder(path, min(steps + 1, MAX_TEMPERATURES)).tolist()):
+        field = model.hidden_field(states)
+        log_weights += path.log_weight(states, beta, field) - path.log_weight(states, previous, field)
+        states = torch.where(gaps, path.sweep(states, beta, generator, field), clamp)
+    ends = log_weights.view(-1, chains).softmax(1).cumsum(1)
+    # Evenly spaced picks keep every chain if the weights are equal. Shuffled, any few are a fair sample.
+    order = uniform_like(ends, generator).argsort(1)
+    picks = torch.searchsorted(ends, (order + uniform_like(ends[:, :1], generator)) / chains)
+    first = torch.arange(0, len(clamp), chains, device=clamp.device)[:, None]
+    return states[(first + picks.clamp(max=chains - 1)).flatten()]
+
+
+def _sampled(
+    model: DBN | DBM, rows: Tensor, draws: int | None, chains: int, steps: int, generator: Generator
+) -> Tensor:
+    """(rows, visible) conditional means, or (rows, draws, visible) samples."""
+    chain_model, layer, width = _chain_model(model), bottom_layer(model), rows.shape[1]
+    units, chains, warm_up = chain_model.visible, max(chains, draws or 0), max(1, steps // 3)
+
+    def standard(values: Tensor) -> Tensor:
+        values = layer.standardize(padded(values, layer.units.size))
+        return padded(values, units.size).repeat_interleave(chains, 0)
+
+    results = []
+    for part in chunks(rows, chains * widest(model)):
+        clamp = standard(part)
+        if isinstance(chain_model, _Untied):
+            states = chain_model.gibbs(standard(model.fill(part)), warm_up, generator, clamp)
+        else:
+            states = _annealed(chain_model, clamp, chains, warm_up, generator)
+        gaps, total, kept = clamp.isnan(), torch.zeros_like(states), max(1, steps - warm_up)
+        for _ in range(kept):
+            hidden = chain_model.hidden.sample(chain_model.hidden_field(states), generator)
+            field = chain_model.visible_field(hidden)
+            states = torch.where(gaps, units.sample(field, generator), clamp)
+            if draws is None:
+                total += units.mean(field)
+        values = (states if draws else total / kept)[:, : layer.units.size]
+        values = layer.restore(values)[:, :width].unflatten(0, (-1, chains))
+        results.append(values[:, :draws] if draws else values.mean(1))
+    return torch.cat(results)
+
+
+def _check(method: str, **counts: int | None) -> None:
+    if method not in ("sampled", "mean_field"):
+        raise DBNError(f"There is no method {method!r}. Choose 'sampled' or 'mean_field'.")
+    if method == "mean_field" and counts["draws"] is not None:
+        raise DBNError("Mean field gives means, not draws. Leave out `draws`, or use method 'sampled'.")
+    for name, count in counts.items():
+        if count is not None and (count != int(count) or count < 1):
+            raise DBNError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
+
+
+@torch.no_grad()
+def complete(
+    model: Model,
+    visible: Any,
+    *,
+    draws: int | None = None,
+    method: Literal["sampled", "mean_field"] = "sampled",
+    steps: int = 90,
+    chains: int = 10,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill each NaN given the rest of its row. Observed values come back exactly as they were.
+
+    Returns the conditional means, (rows, visible), or with `draws` that many samples, (draws, rows, visible).
+    "sampled" gives each row `chains` clamped Gibbs chains of `steps` sweeps, the first third annealed, and
+    averages the means that the states are drawn from. "mean_field" is quicker and deterministic, but follows
+    one mode. A row with nothing observed gets the model's marginal.
+
+    For an RBM and a DBM the chains target the true conditional. For a DBN they alternate the first layer's
+    recognition and generative weights. That is the first RBM's conditional until up-down unties them; after
+    it the recognition weights carry what the upper layers know, and the chains come as near to the DBN's
+    conditional as those weights are to its posterior.
+    """
+    _check(method, draws=draws, steps=steps, chains=chains)
+    deep = as_deep(model)
+    rows = checked_rows(deep, visible)
+    deep.check_sample_size(max(chains, len(rows) * (draws or 1)), steps)
+    if method == "mean_field":
+        generator = seeded(0, "marginal", device=rows.device)
+    generator = given_or_fresh(generator, rows.device)
+    gaps = rows.isnan()
+    empty = gaps.all(1)
+    partial = gaps.any(1) & ~empty
+    filled = rows[:, None].repeat(1, draws, 1) if draws else rows.clone()
+    if partial.any() and method == "mean_field":
+        filled[partial] = torch.cat([deep.fill(part) for part in chunks(rows[partial], widest(deep))])
+    elif partial.any():
+        filled[partial] = _sampled(deep, rows[partial], draws, chains, steps, generator)
+    if (count := int(empty.sum())) and draws:
+        filled[empty] = deep.sample(count * draws, steps=steps, generator=generator).view(count, draws, -1)
+    elif count:
+        filled[empty] = deep.sample(_MARGINAL_SAMPLES, steps=steps, means=True, generator=generator).mean(0)
+    # Data in float64 keeps its digits, although the model may have fewer.
+    is_double = str(getattr(visible, "dtype", "")).endswith("float64")
+    given = as_rows(visible, rows.shape[1], rows.double() if is_double else rows)
+    return torch.where(gaps, (filled.transpose(0, 1) if draws else filled).to(given), given)

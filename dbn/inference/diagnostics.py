@@ -1,0 +1,166 @@
+"""A quick check-up of a trained model."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.inference import belief, boltzmann
+from dbn.inference.chains import data_states
+from dbn.inference.health import UnitHealth, unit_health
+from dbn.inference.inputs import Model, as_deep, at_most, checked_rows, count_spans, spread_out, weight_count
+from dbn.inference.mixing import chain_time
+from dbn.inference.moments import affordable_samples, correlations, liveliest
+from dbn.inference.scores import row_scores
+from dbn.inference.tempering import ladder, temper
+from dbn.models import DBM, DBN
+from dbn.models.annealing import AnnealingPath
+
+# Multiplications that each part of the check-up may take, about.
+_PRODUCTS = 1e10
+_CHAINS = 24
+_TEMPERATURES, _TEMPERED_CHAINS, _TEMPERED_STEPS = 10, 6, 10
+_MEAN_COLUMNS, _CORRELATED_COLUMNS = 1000, 40
+_SLOWEST_MIXING = 1000
+_RAREST_SWAPS = 0.05
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    layers: list[UnitHealth]
+    """One for each hidden layer, from the bottom."""
+    autocorrelation_time: float
+    """Gibbs sweeps between independent states of the undirected part. Long times are extrapolated."""
+    mixes: bool
+    """Whether that is under 1,000, the default length of a sampling chain."""
+    swap_rates: list[float]
+    """The chance of a swap between neighbours among 10 temperatures, hottest first."""
+    free_energy_gap: float | None
+    """Validation less training free energy, in nats a row: it grows with overfitting."""
+    free_energy_gap_stderr: float | None
+    data_means: list[float]
+    model_means: list[float]
+    """Of the same columns: all, or the 1,000 that vary most."""
+    data_correlations: list[float]
+    model_correlations: list[float]
+    """Of the same pairs of columns: all pairs among the 40 that vary most."""
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, without the fields that do not apply."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def _features(model: DBN | DBM, rows: Tensor) -> list[Tensor]:
+    if isinstance(model, DBM):
+        return model.infer(rows, max_iterations=20).means[1 : len(model.layer_units)]
+    features = [model.fill(rows)]
+    for level in model.levels():
+        features.append(level.up(features[-1]))
+    return features[1:]
+
+
+def _quick_scores(model: DBN | DBM, rows: Tensor, generator: Generator) -> Tensor:
+    if isinstance(model, DBM):
+        return boltzmann.bound_scores(model, rows, max_iterations=20)
+    if model.directed:
+        return belief.bound_scores(model, rows, 1, belief.fresh_noise(generator))
+    if count_spans(model.layer_units[0]):
+        return row_scores(model, rows)
+    return belief.rbm_scores(model, rows, sum_gaps=False)
+
+
+def _gap(train: Tensor, valid: Tensor) -> tuple[float, float, str | None]:
+    """From the scores of both sets of rows: the gap, its standard error and any warning."""
+    gap = float(train.mean() - valid.mean())
+    stderr = math.sqrt(train.var() / len(train) + valid.var() / len(valid))
+    if gap - 3 * stderr <= max(1, float(train.std()) / 2):
+        return gap, stderr, None
+    warning = (
+        f"The model overfits: validation rows are {gap:.1f} nats less likely than training rows. Lower "
+        "`epochs` or raise `weight_decay` under `pretrain`, or make `model.hidden` smaller."
+    )
+    return gap, stderr, warning
+
+
+def _mixing_warning(time: float, swap_rates: Tensor) -> str | None:
+    if time < _SLOWEST_MIXING:
+        return None
+    enough = _TEMPERATURES if swap_rates.min() > _RAREST_SWAPS else 5 * _TEMPERATURES
+    return (
+        f"Gibbs chains hardly move between modes (autocorrelation time about {time:,.0f} sweeps), so samples "
+        f"may show them in the wrong proportions. Set `temperatures: {enough}` under `sample`; to learn the "
+        "proportions too, set `method: tempering` or raise `gibbs_steps` under `pretrain`."
+    )
+
+
+def _means_warning(model: DBN | DBM, train: Tensor, samples: Tensor) -> str | None:
+    mean = train.nanmean(0)
+    variance = (train - mean).square().nanmean(0)
+    # Real-valued columns count alike whatever their units; rare discrete ones count little.
+    blocks = model.layer_units[0].blocks
+    is_real = torch.cat([torch.full((block.size,), block.is_real) for _, block in blocks]).to(train.device)
+    weight = torch.where(is_real, torch.where(variance > 0, 1 / variance, 0), 1)
+    spread = float((weight * variance).nansum())
+    error = math.sqrt(float((weight * (samples.mean(0) - mean).square()).nansum()) / spread) if spread else 0
+    if error < 0.75 + 3 / math.sqrt(len(train)):
+        return None
+    return (
+        f"The model's samples are unlike the data: their means are off by {error:.1f} of the data's standard "
+        "deviation. Under `pretrain`, set `method: pcd`, raise `gibbs_steps` or lower `learning_rate`."
+    )
+
+
+def _plain(values: Tensor) -> list[float]:
+    return [float(f"{value:.5g}") for value in values.nan_to_num().tolist()]
+
+
+@torch.no_grad()
+def diagnose(model: Model, train: Tensor, valid: Tensor | None, generator: Generator) -> Diagnostics:
+    """Check the hidden units, the chains, overfitting and the samples' moments, on a bounded number of rows."""
+    deep = as_deep(model)
+    row_count = int(min(max(_PRODUCTS / 20 / weight_count(deep), 200), 2000))
+    train = checked_rows(deep, at_most(torch.as_tensor(train), 2000))
+    few = at_most(train, row_count)
+    units = deep.layer_units
+    layers = [unit_health(*pair) for pair in zip(_features(deep, few), units[1:], strict=True)]
+    warnings = [health.warning(number, units[0].size) for number, health in enumerate(layers, 1)]
+
+    top = deep.undirected()
+    sweeps = int(min(max(_PRODUCTS / (2 * _CHAINS * top.weight.numel()), 200), 1000))
+    time, states = chain_time(top, data_states(deep, spread_out(few, _CHAINS), generator), sweeps, generator)
+    path = AnnealingPath(top)
+    betas = ladder(path, _TEMPERATURES)
+    states = spread_out(states, _TEMPERED_CHAINS).expand(_TEMPERATURES, -1, -1)
+    for _ in ("settle", "measure"):
+        states, swap_rates = temper(path, states, betas, _TEMPERED_STEPS, generator)
+    warnings.append(_mixing_warning(time, swap_rates))
+
+    samples = affordable_samples(deep, _PRODUCTS / 2, 1000, generator)
+    if samples.isfinite().all():
+        warnings.append(_means_warning(deep, train, samples))
+    else:
+        warnings.append("The model's samples run off to infinity. Raise `weight_decay` under `pretrain`.")
+    shown, paired = liveliest(train, _MEAN_COLUMNS), liveliest(train, _CORRELATED_COLUMNS)
+    first, second = torch.triu_indices(len(paired), len(paired), 1)
+    result = Diagnostics(
+        layers=layers,
+        autocorrelation_time=time,
+        mixes=time < _SLOWEST_MIXING,
+        swap_rates=_plain(swap_rates),
+        free_energy_gap=None,
+        free_energy_gap_stderr=None,
+        data_means=_plain(train[:, shown].nanmean(0)),
+        model_means=_plain(samples[:, shown].mean(0)),
+        data_correlations=_plain(correlations(train[:, paired])[first, second]),
+        model_correlations=_plain(correlations(samples[:, paired])[first, second]),
+        warnings=[],
+    )
+    if valid is not None and min(len(valid), len(few)) > 1:
+        valid = checked_rows(deep, at_most(torch.as_tensor(valid), row_count))
+        gap, stderr, warning = _gap(*(_quick_scores(deep, rows, generator) for rows in (few, valid)))
+        result = replace(result, free_energy_gap=gap, free_energy_gap_stderr=stderr)
+        warnings.append(warning)
+    return replace(result, warnings=[warning for warning in warnings if warning])

@@ -1,0 +1,33 @@
+"""How a likelihood is found."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from dbn.errors import DBNError
+from dbn.settings import Auto, Count, Settings, Whole
+
+
+class LikelihoodSettings(Settings):
+    method: Literal["auto", "exact", "ais", "bound"] = "auto"
+    """`auto` sums exactly if that takes seconds, else samples; `exact` insists on sums, `ais` on sampling
+    log Z, and `bound` on the lower bound of a DBN or DBM."""
+    runs: Annotated[Count, Field(ge=2, le=100_000)] = 100
+    """The number of AIS chains."""
+    temperatures: Auto | Annotated[Count, Field(ge=2, le=10_000_000)] = "auto"
+    """The length of each AIS chain; `auto` grows with the model, from 2,000 to 14,500."""
+    importance_samples: Auto | Annotated[Count, Field(le=100_000)] = "auto"
+    """The draws a row in a DBN's bound, which more of them tighten; 1 gives the variational bound, and `auto`
+    from 100 for a small model to 10 for a large one."""
+    reverse_rows: Annotated[Whole, Field(le=100_000)] = 25
+    """The number of rows that reverse AIS starts from; 0 switches it off."""
+
+
+def checked_settings(**given: Any) -> LikelihoodSettings:
+    """Settings from a function's keyword arguments."""
+    try:
+        return LikelihoodSettings(**given)
+    except ValidationError as error:
+        name = error.errors()[0]["loc"][0]
+        reasons = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
+        raise DBNError(f"{name}={given[str(name)]!r} is not allowed: {', or '.join(reasons)}.") from None
