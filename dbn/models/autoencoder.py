@@ -1,0 +1,69 @@
+"""The deep autoencoder of Hinton and Salakhutdinov (2006)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dbn.models.belief import DBN
+from dbn.models.generative import Generative
+from dbn.models.level import linear
+from dbn.models.network import Network
+from dbn.units import Units, build_units
+
+
+class Autoencoder(nn.Module):
+    """The encoder's head is the linear code layer. The decoder's head is the field of the visible units."""
+
+    def __init__(self, encoder: Network, decoder: Network, visible_units: Units) -> None:
+        super().__init__()
+        self.encoder, self.decoder, self.visible_units = encoder, decoder, visible_units
+
+    @classmethod
+    @torch.no_grad()
+    def unrolled(cls, dbn: DBN, rows: Tensor) -> "Autoencoder":
+        """Untied copies of the weights up and down.
+
+        Each top unit becomes the straight line that best matches its activation on `rows`, so the decoder
+        starts with inputs like those it was pretrained on.
+        """
+        *lower, top = levels = dbn.levels()
+        field = top.up_field(dbn.transform(rows, layer=len(lower)) if lower else dbn.fill(rows))
+        feature, centred = top.upper.feature(field), field - field.mean(0)
+        variance = centred.square().mean(0)
+        slope = torch.where(variance > 1e-8, (centred * feature).mean(0) / variance, 1)
+        steep = top.up_linear()
+        code = linear(steep.weight.T * slope, (steep.bias - field.mean(0)) * slope + feature.mean(0))
+        downward = [
+            linear(level.down_weight * level.scale, level.down_bias * level.scale + level.location)
+            for level in reversed(levels)
+        ]
+        hidden = [level.upper for level in lower]
+        encoder = Network.of([*(level.up_linear() for level in lower), code], hidden)
+        return cls(encoder, Network.of(downward, hidden[::-1]), levels[0].lower)
+
+    def encode(self, generative: Generative, rows: Tensor) -> Tensor:
+        """The codes of encoded rows. NaN marks a missing value."""
+        return self.encoder.predict(generative, rows)
+
+    @torch.no_grad()
+    def decode(self, codes: Tensor) -> Tensor:
+        """The visible means."""
+        return self.visible_units.mean(self.decoder(codes))
+
+    def forward(self, filled: Tensor) -> Tensor:
+        """The field that rows without gaps give the visible units."""
+        return self.decoder(self.encoder(filled))
+
+    def spec(self) -> dict[str, Any]:
+        """Plain data from which `from_spec` makes an autoencoder of this shape."""
+        return {
+            "encoder": self.encoder.spec(),
+            "decoder": self.decoder.spec(),
+            "visible": self.visible_units.spec(),
+        }
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> "Autoencoder":
+        encoder, decoder = Network.from_spec(spec["encoder"]), Network.from_spec(spec["decoder"])
+        return cls(encoder, decoder, build_units(spec["visible"]))

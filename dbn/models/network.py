@@ -1,0 +1,143 @@
+"""A generative model unrolled into a feed-forward network."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+
+from dbn.models.boltzmann import DBM
+from dbn.models.checks import check_weight_count
+from dbn.models.generative import Generative
+from dbn.models.level import linear
+from dbn.randomness import uniform_like
+from dbn.units import Units, build_units
+
+
+def _dropped(values: Tensor, share: float, generator: Generator | None) -> Tensor:
+    if not share or generator is None:
+        return values
+    return values * uniform_like(values, generator).ge_(share).div_(1 - share)
+
+
+class Network(nn.Module):
+    """Hidden layers of the given units, then a linear head. All parameters start at zero.
+
+    Hidden layer i also takes `feedback[i]` extra inputs: in a DBM, the mean-field means of the layer
+    above it. They stand on the right of the row, the lowest layer's first.
+    """
+
+    def __init__(
+        self, inputs: int, hidden: Sequence[Units], outputs: int, feedback: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        self.n_inputs, self.hidden_units = inputs, list(hidden)
+        self.feedback = [*feedback, *[0] * (len(hidden) - len(feedback))]
+        sizes = [inputs, *(units.size for units in hidden), outputs]
+        shapes = [(sizes[i] + extra, sizes[i + 1]) for i, extra in enumerate([*self.feedback, 0])]
+        check_weight_count(sum(map(math.prod, shapes)))
+        self.layers = nn.ModuleList(linear(torch.zeros(shape), torch.zeros(shape[1])) for shape in shapes)
+
+    @classmethod
+    def of(cls, layers: Sequence[nn.Linear], hidden: Sequence[Units]) -> "Network":
+        """A network that owns these layers, the head last."""
+        network = cls(layers[0].in_features, hidden, layers[-1].out_features)
+        network.layers = nn.ModuleList(layers)
+        return network
+
+    @classmethod
+    @torch.no_grad()
+    def unrolled(cls, generative: Generative, outputs: int) -> "Network":
+        """A network whose hidden layers compute `generative.transform`, under a head of zeros."""
+        visible, *hidden = generative.layer_units
+        if isinstance(generative, DBM):
+            layers = _mean_field_layers(generative)
+            feedback = [weight.shape[1] for weight in list(generative.weights)[1:]]
+        else:
+            layers, feedback = [level.up_linear() for level in generative.levels()], []  # type: ignore[operator]
+        network = cls(visible.size, hidden, outputs, feedback).to(generative.reference)
+        network.layers = nn.ModuleList([*layers, network.linears[-1]])
+        return network
+
+    @property
+    def linears(self) -> list[nn.Linear]:
+        """Every layer, the head last."""
+        return list(self.layers)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def randomize(self, generator: Generator) -> None:
+        """Draw the hidden layers' weights as Glorot and Bengio (2010) do, from a CPU generator."""
+        for layer in self.linears[:-1]:
+            deviation = math.sqrt(2 / sum(layer.weight.shape))
+            layer.weight.copy_(deviation * torch.randn(layer.weight.shape, generator=generator))
+            layer.bias.zero_()
+
+    @torch.no_grad()
+    def inputs(self, generative: Generative, rows: Tensor) -> Tensor:
+        """What `forward` takes: the encoded rows with their gaps filled, and any feedback."""
+        filled = generative.fill(rows)
+        if not any(self.feedback):
+            return filled
+        assert isinstance(generative, DBM)
+        return torch.cat([filled, *generative.infer(rows).means[2:]], 1)
+
+    def features(
+        self,
+        inputs: Tensor,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """What the head sees. Dropout needs a generator."""
+        values, *extras = _dropped(inputs, input_dropout, generator).split([self.n_inputs, *self.feedback], 1)
+        for layer, units, extra in zip(self.layers, self.hidden_units, extras, strict=False):
+            field = layer(torch.cat([values, extra], 1) if extra.shape[1] else values)
+            values = _dropped(units.feature(field), dropout, generator)
+        return values
+
+    def forward(
+        self,
+        inputs: Tensor,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        return self.layers[-1](self.features(inputs, dropout, input_dropout, generator))
+
+    @torch.no_grad()
+    def predict(self, generative: Generative, rows: Tensor) -> Tensor:
+        """Logits, or standardised targets, for encoded rows. NaN marks a missing value."""
+        return self(self.inputs(generative, rows))
+
+    def to_sequential(self) -> nn.Sequential:
+        """Copies of the layers of a network without feedback, as plain torch.nn layers."""
+        parts: list[nn.Module] = []
+        for layer, units in zip(self.linears, [*self.hidden_units, None], strict=True):
+            parts += [linear(layer.weight.T, layer.bias), *(units.activation() if units else [])]
+        return nn.Sequential(*parts).to(self.linears[0].weight)
+
+    def spec(self) -> dict[str, Any]:
+        """Plain data from which `from_spec` makes a network of this shape."""
+        return {
+            "inputs": self.n_inputs,
+            "hidden": [units.spec() for units in self.hidden_units],
+            "outputs": self.linears[-1].out_features,
+            "feedback": self.feedback,
+        }
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> "Network":
+        hidden = [build_units(units) for units in spec["hidden"]]
+        return cls(spec["inputs"], hidden, spec["outputs"], spec["feedback"])
+
+
+def _mean_field_layers(dbm: DBM) -> list[nn.Linear]:
+    """One mean-field update of each hidden layer, which leaves a fixed point where it is."""
+    weights, biases = list(dbm.weights), list(dbm.biases)
+    weights[0] = weights[0] * (-dbm.visible.log_scale).exp()[:, None]
+    biases[1] = biases[1] - dbm.visible.location @ weights[0]
+    return [
+        linear(torch.cat([weights[i], *(above.T for above in weights[i + 1 : i + 2])]), biases[i + 1])
+        for i in range(len(dbm.layer_units) - 1)
+    ]
