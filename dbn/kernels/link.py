@@ -7,10 +7,12 @@ from torch import Tensor
 
 from dbn.kernels import reference
 from dbn.kernels.rules import Outer, Rule, moments_fit, outer_sum, reference_change
-from dbn.kernels.selection import bias_fits, can_compile, compiled, needs_graph
+from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled, needs_graph
 
 _FEWEST_ROWS = 4
 """Fewer rows than this do not repay packing the weight."""
+_MOST_CASES = 4096
+"""The terms of a gradient with more rows than this overflow the cache, so torch multiplies them out."""
 
 
 class Link:
@@ -53,7 +55,7 @@ class Link:
             if (
                 len(shape) == 2
                 and shape[0] >= _FEWEST_ROWS
-                and shape[1] == depth
+                and shape[1] == depth < MOST_UNITS
                 and (bias is None or bias_fits(bias, shape[0], columns))
                 and compiled().is_faster_than_torch(inputs)
             ):
@@ -74,7 +76,7 @@ class Link:
         weight = self.weight
         if self._can_fuse(gradient, moments, rule, offsets):
             up, down = self._packed.get((False, weight.shape)), self._packed.get((True, weight.shape))
-            if not isinstance(gradient, Tensor) and not compiled().is_faster_than_torch(gradient[0].lower):
+            if not isinstance(gradient, Tensor) and not _pays_to_fuse(gradient):
                 gradient = outer_sum(gradient)
             if weight.is_contiguous() and all(moment.is_contiguous() for moment in moments):
                 return compiled().ascend_matrix(weight, gradient, moments, rule, offsets, up, down)
@@ -112,6 +114,11 @@ class Link:
         if offsets is not None:
             fits = fits and offsets[0].shape == (rows,) and offsets[1].shape == (columns,)
         return fits and moments_fit(moments, shape, rule) and can_compile(*tensors)
+
+
+def _pays_to_fuse(terms: Sequence[Outer]) -> bool:
+    cases = sum([term.lower.shape[0] for term in terms])
+    return cases <= _MOST_CASES and compiled().is_faster_than_torch(terms[0].lower)
 
 
 def _transpose(gradient: Sequence[Outer] | Tensor) -> Sequence[Outer] | Tensor:

@@ -6,7 +6,7 @@ from dbn.errors import DBNError
 from dbn.kernels import reference
 from dbn.kernels.link import Link
 from dbn.kernels.reference import Groups
-from dbn.kernels.selection import bias_fits, can_compile, compiled
+from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled
 
 
 def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
@@ -43,6 +43,7 @@ def gibbs(
     if (
         can_compile(link.weight, lower_bias, upper_bias, upper)
         and upper.shape == (rows, upper_size)
+        and lower_size + upper_size < MOST_UNITS
         and bias_fits(lower_bias, rows, lower_size)
         and bias_fits(upper_bias, rows, upper_size)
     ):
@@ -75,6 +76,7 @@ def anneal(
         can_compile(link.weight, *biases, lower)
         and lower.shape == (rows, lower_size)
         and betas.ndim == 1
+        and lower_size + upper_size < MOST_UNITS
         and bias_fits(lower_bias, rows, lower_size)
         and bias_fits(upper_bias, rows, upper_size)
         and bias_fits(base_bias, rows, lower_size)

@@ -15,6 +15,9 @@ from dbn.errors import DBNError
 
 _chosen: ContextVar[str | None] = ContextVar("kernels", default=None)
 
+MOST_UNITS = 1 << 24
+"""Wider layers are left to torch: compiled code keeps offsets into a tile in 32 bits."""
+
 forked = False
 """Whether this process is a fork. It has lost OpenMP's threads then, and would wait for them for ever."""
 

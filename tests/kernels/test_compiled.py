@@ -42,8 +42,9 @@ def test_philox_gives_the_published_answers(counter, key, answer, lane):
 def run_everything(seed=0):
     generator = torch.Generator().manual_seed(seed)
     link = Link(torch.randn(330, 200, generator=generator) / 4)
-    biases = torch.randn(330, generator=generator) - 2, torch.randn(200, generator=generator)
-    start = kernels.bernoulli(torch.zeros(150, 200), generator)
+    biases = torch.randn(330, generator=generator), torch.randn(200, generator=generator)
+    # Near this density some bundles of chains are listed and some are not.
+    start = kernels.bernoulli(torch.full((150, 200), -0.4), generator)
     lower, upper, mean = kernels.gibbs(link, *biases, start, 20, generator, groups=((60, 10),))
     betas = torch.linspace(0, 1, 20, dtype=torch.float64)
     annealed = kernels.anneal(link, *biases, biases[0] / 2, lower, betas, generator)

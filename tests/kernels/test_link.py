@@ -126,6 +126,14 @@ def test_link_ascend_matches_torch_optim(path, shape, layout, rule, generator):
             assert_near(shifts[1], offsets[0].double() @ (expected - before))
 
 
+def test_a_very_large_batch_gives_the_same_update(path):
+    link = Link(torch.zeros(3, 2))
+    link.ascend(
+        [Outer(torch.ones(5000, 3), torch.ones(5000, 2), 0.5)], (torch.zeros(3, 2),), Rule(False, 1, 0, 0, 1)
+    )
+    assert (link.weight == 2500).all()
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_a_new_link_goes_on_exactly_like_an_old_one(path, rule):
     def train(renew):

@@ -92,9 +92,10 @@ def test_chains_from_one_state_reach_the_exact_distribution(path, model, generat
 
 @pytest.mark.parametrize("shape", [(1, 1), (63, 65), (64, 1), (129, 200)])
 @pytest.mark.parametrize("steps", [1, 2, 16, 100])
-def test_the_mean_belongs_to_the_last_lower_states(path, shape, steps, generator):
-    weight = torch.randn(shape, generator=generator)
-    biases = [torch.randn(67, size, generator=generator) for size in shape]
+@pytest.mark.parametrize("scale", [0.1, 1], ids=["restless", "settled"])
+def test_the_mean_belongs_to_the_last_lower_states(path, shape, steps, scale, generator):
+    weight = scale * torch.randn(shape, generator=generator)
+    biases = [scale * torch.randn(67, size, generator=generator) for size in shape]
     start = kernels.bernoulli(biases[1], generator)
     inputs = [weight, *biases, start]
     copies = [tensor.clone() for tensor in inputs]

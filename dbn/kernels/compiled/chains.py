@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.draws import draw_key, reciprocal_sigmoid, uniform
+from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
 from dbn.kernels.compiled.launch import (
     Kernel,
+    draw_key,
     next_member,
     next_task,
     padded,
@@ -274,7 +275,7 @@ def gibbs(
     lower_bias, upper_bias, start = lower_bias.contiguous(), upper_bias.contiguous(), start.contiguous()
     rows, upper_size = start.shape
     lower_size = lower_bias.shape[-1]
-    lower, upper, mean = start.new_empty((rows, lower_size)), torch.empty_like(start), torch.empty_like(start)
+    lower, upper, mean = start.new_empty(rows, lower_size), torch.empty_like(start), torch.empty_like(start)
     most = _steps_per_launch(up, rows)
     for done in range(0, steps, most):
         rest = (

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.launch import Kernel, next_task, threads_for
+from dbn.kernels.compiled.launch import Kernel, draw_key, next_task, threads_for
 from dbn.kernels.compiled.vector import (
     FLOATS,
     I32,
@@ -47,10 +47,6 @@ _LOG_2 = math.log(2)
 _LOG_2_HEAD = 355 / 512
 _EXP_SERIES = tuple((-1) ** k / math.factorial(k) for k in range(8))
 _TASK = 64 * WIDTH
-
-
-def draw_key(generator: Generator | None) -> int:
-    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
 
 @instruction(vector, *[types.int64] * 5)

@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from dbn.kernels import selection
 from dbn.kernels.compiled.vector import I64, WIDTH, instruction
 
-_PARALLEL_WORK = 6000
+_PARALLEL_WORK = 40_000
 """Vector operations below which waking other threads costs more than it saves."""
 _COUNTERS = bytes(128)
 """Zeros in front of each job, which its threads count up together."""
@@ -65,9 +65,16 @@ class _Memory(threading.local):
         self.job = ctypes.create_string_buffer(1024)
         self.job_address = ctypes.addressof(self.job) + len(_COUNTERS)
         self.scratch = torch.empty(0)
+        with torch.inference_mode(False):
+            self.key = torch.empty((), dtype=torch.int64, device="cpu")
 
 
 _memory = _Memory()
+
+
+def draw_key(generator: torch.Generator | None) -> int:
+    """The one draw from torch's generator that keys all the noise of a launch."""
+    return int(_memory.key.random_(generator=generator).item())
 
 
 def scratch(floats: int) -> torch.Tensor:

@@ -162,7 +162,7 @@ def row_stride(bias: Tensor) -> int:
 def product(inputs: Tensor, packed: Tensor, columns: int, bias: Tensor | None) -> Tensor:
     inputs = inputs.contiguous()
     rows, depth = inputs.shape
-    out = inputs.new_empty((rows, columns))
+    out = inputs.new_empty(rows, columns)
     bias_address = bias_stride = 0
     if bias is not None:
         bias = bias.contiguous()

@@ -28,9 +28,10 @@ from dbn.kernels.compiled.vector import (
 
 BUNDLE = 4
 """Dense rows that are multiplied together, sharing each load from the tile."""
-DENSE = 0.45
+DENSE = 0.4
 """The share of non-zero inputs above which lists do not pay."""
-_UNLISTED = -1
+UNLISTED = -1
+"""The count that marks a dense bundle."""
 
 
 class Lists(NamedTuple):
@@ -62,6 +63,25 @@ def add_listed(sums: Vector, tile: Floats, lists: Lists, row: int) -> Vector:
 
 
 @routine
+def add_dense(sums: Floats, tile: Floats, inputs: Floats, stride: int, depth: int) -> None:
+    """Add the products of a bundle of rows to `sums`.
+
+    This adds the same terms in the same order as `add_listed`, so no result depends on how rows are bundled.
+    """
+    a, b, c, d = load(sums, 0), load(sums, WIDTH), load(sums, 2 * WIDTH), load(sums, 3 * WIDTH)
+    for unit in range(depth):
+        weights = load(tile, unit * WIDTH)
+        a = fma(inputs[unit], weights, a)
+        b = fma(inputs[unit + stride], weights, b)
+        c = fma(inputs[unit + 2 * stride], weights, c)
+        d = fma(inputs[unit + 3 * stride], weights, d)
+    store(sums, 0, a)
+    store(sums, WIDTH, b)
+    store(sums, 2 * WIDTH, c)
+    store(sums, 3 * WIDTH, d)
+
+
+@routine
 def list_rows(lists: Lists, inputs: Floats, stride: int, rows: int, depth: int) -> None:
     """List the non-zero inputs of each row, except in bundles that are dense."""
     for first in range(0, rows, BUNDLE):
@@ -71,7 +91,7 @@ def list_rows(lists: Lists, inputs: Floats, stride: int, rows: int, depth: int) 
                 for start in range(0, depth, WIDTH):
                     active += count_bits(load_some(inputs, row * stride + start, depth - start) != 0.0)
             if active > DENSE * BUNDLE * depth:
-                lists.counts[first] = _UNLISTED
+                lists.counts[first] = UNLISTED
                 continue
         for row in range(first, min(first + BUNDLE, rows)):
             end = row * lists.stride
@@ -85,23 +105,11 @@ def list_rows(lists: Lists, inputs: Floats, stride: int, rows: int, depth: int) 
 def multiply_bundle(
     out: Floats, tile: Floats, lists: Lists, inputs: Floats, stride: int, first: int, rows: int, depth: int
 ) -> None:
-    """Write the products of up to BUNDLE rows, from row `first`, to `out`.
-
-    Both ways add the same terms in the same order, so the result does not depend on how rows are bundled.
-    """
-    if HAS_WIDE_REGISTERS and lists.counts[first] == _UNLISTED:
-        a = b = c = d = full(0.0)
-        inputs = at(inputs, first * stride)
-        for unit in range(depth):
-            weights = load(tile, unit * WIDTH)
-            a = fma(inputs[unit], weights, a)
-            b = fma(inputs[unit + stride], weights, b)
-            c = fma(inputs[unit + 2 * stride], weights, c)
-            d = fma(inputs[unit + 3 * stride], weights, d)
-        store(out, 0, a)
-        store(out, WIDTH, b)
-        store(out, 2 * WIDTH, c)
-        store(out, 3 * WIDTH, d)
+    """Write the products of up to BUNDLE rows, from row `first`, to `out`."""
+    if HAS_WIDE_REGISTERS and lists.counts[first] == UNLISTED:
+        for i in range(BUNDLE):
+            store(out, i * WIDTH, 0.0)
+        add_dense(out, tile, at(inputs, first * stride), stride, depth)
     else:
         for row in range(first, min(first + BUNDLE, rows)):
             store(out, (row - first) * WIDTH, add_listed(full(0.0), tile, lists, row))

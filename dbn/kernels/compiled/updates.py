@@ -44,7 +44,7 @@ from dbn.kernels.compiled.vector import (
 )
 from dbn.kernels.rules import NEGLIGIBLE, Outer, Rule
 
-_TASK_BLOCKS = 8
+_TASK_BLOCKS = 16
 _FLAT_TASK = 256 * WIDTH
 
 
