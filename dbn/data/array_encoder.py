@@ -70,7 +70,7 @@ class ArrayEncoder(Encoder):
         scale, bounds = self._scale.astype(working), self._bounds
 
         def take(indices: Any) -> np.ndarray:
-            values = dense_rows(inputs, indices).astype(working, order="C")
+            values: np.ndarray = dense_rows(inputs, indices).astype(working, order="C")
             if self.offset:
                 values -= self.offset
             values /= scale
@@ -88,7 +88,8 @@ class ArrayEncoder(Encoder):
         extent = extent_of(matrix)
         self._check(matrix, extent)
         matrix.data = np.clip(self._scaled_entries(matrix), *self._bounds).astype(np.float32)
-        return lazy_rows(*matrix.shape, lambda indices: matrix[indices].toarray(), extent.has_gaps)
+        count = matrix.shape[0]
+        return lazy_rows(count, self.size, lambda indices: matrix[indices].toarray(), extent.has_gaps)
 
     def _scaled_entries(self, matrix: Any) -> np.ndarray:
         return matrix.data / (self._scale[matrix.indices] if self._scale.ndim else self._scale)
@@ -102,8 +103,9 @@ class ArrayEncoder(Encoder):
         if self.demanded:
             require_family(inputs, extent, self.family)
         low, high = self._bounds
-        if extent.within(*(self.offset + bound * self._scale.min() for bound in (low, high))):
-            return extent.low < self.offset + low * self._scale.min() or extent.high > high
+        lowest, highest = (self.offset + bound * self._scale.min() for bound in (low, high))
+        if lowest <= extent.low and extent.high <= highest:
+            return False
         far = nonzero = 0
         outside = False
         is_sparse = sparse.issparse(inputs) and self.offset == 0

@@ -31,6 +31,7 @@ def read_npz(path: Path) -> dict[str, tuple[Any, np.ndarray | None]]:
     """The inputs and labels of each split in the archive. One without splits is all `train`."""
     what = "a .npz file of numbers or text; pickled objects are never loaded"
     with reading(path, what), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        assert archive.zip is not None
         _check_size(path, sum(member.file_size for member in archive.zip.infolist()))
         if {"format", "shape", "data"} <= set(archive.files):
             matrix = sparse.load_npz(path)

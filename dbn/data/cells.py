@@ -15,7 +15,11 @@ GAPS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", 
 # Among words these may be real categories; among numbers they can only be gaps.
 _GAPS_AMONG_NUMBERS = {gap.casefold() for gap in GAPS} | {"none", "-", "--", "–", "—", ".", "n.a.", "\\n"}
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
-_DRESSED_NUMBER = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?[0-9][0-9.,'’\s]*[%$€£¥]?\)?")
+_DRESSED_NUMBER = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?[0-9][0-9.,'’\s]*[%$€£¥-]?\)?")
+_DATE = re.compile(
+    r"([0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2}|[0-9]{1,2}([-/. ])([0-9]{1,2}|[A-Za-z]{3,9})\3([0-9]{2}){1,2}"
+    r"|[A-Za-z]{3,9} [0-9]{1,2}, [0-9]{4})([ T][0-9]{1,2}:.*)?"
+)
 
 
 def is_number(text: str) -> bool:
@@ -24,7 +28,11 @@ def is_number(text: str) -> bool:
 
 def looks_numeric(text: str) -> bool:
     """Whether a person would read a number here, be it `1,5`, `$3` or `12%`."""
-    return is_number(text) or _DRESSED_NUMBER.fullmatch(text) is not None
+    return is_number(text) or (_DRESSED_NUMBER.fullmatch(text) is not None and not is_date(text))
+
+
+def is_date(text: str) -> bool:
+    return _DATE.fullmatch(text) is not None
 
 
 def is_gap_among_numbers(text: str) -> bool:
@@ -98,7 +106,7 @@ def to_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
             word = next((i for i in words if not looks_numeric(texts[i])), words[0])
             fix = "Correct or empty that cell"
             if looks_numeric(texts[word]):
-                fix = "Write numbers without units, and with one decimal mark throughout (data.decimal)"
+                fix = "Write numbers like -12.5, with no units and one decimal mark (data.decimal)"
             place = cell_name(column, int(np.argmax(codes == word)))
             raise DBNError(f"{place} holds {shown(texts[word])}, which is not a plain number. {fix}{advice}.")
         numbers = np.array([float(text) if is_number(text) else np.nan for text in texts] + [np.nan])[codes]

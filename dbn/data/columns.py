@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import GAPS, distinct, folded, holds_numbers, listed, looks_numeric, spelling, to_numbers
+from dbn.data.cells import (
+    GAPS,
+    distinct,
+    folded,
+    holds_numbers,
+    is_date,
+    listed,
+    looks_numeric,
+    spelling,
+    to_numbers,
+)
 from dbn.data.ranges import Extent
 from dbn.data.windows import series_name
 from dbn.errors import DBNError
@@ -20,7 +30,6 @@ _FAMILIES = {"real": "gaussian", "skewed": "gaussian", "binary": "bernoulli", "p
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|rownames?|row|no|nr)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
 )
-_DATE = re.compile(r"[0-9]{1,4}([-/.])([0-9]{1,2}|[A-Za-z]{3})\1[0-9]{2,4}([ T].*)?")
 _ADVICE = ", or set this column to categorical or ignore under data.columns"
 
 
@@ -182,7 +191,7 @@ def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[st
     if wanted in ("binary", "bernoulli"):
         raise DBNError(f"Column {name!r} should be binary, but has {len(counts)} values: {listed(ranked)}.")
     if wanted == "auto":
-        if len(counts) > 10 and all(_DATE.fullmatch(spelling(level)) for level in ranked):
+        if len(counts) > 10 and all(is_date(spelling(level)) for level in ranked):
             return Column(name, "ignore", reason="dates or times")
         if len(counts) == rows >= 10 or len(counts) > max(20, rows / 2):
             return Column(name, "ignore", reason="like an identifier")

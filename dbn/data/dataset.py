@@ -173,7 +173,7 @@ def _array(values: Any, role: str) -> np.ndarray:
         values = values.detach().cpu()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError:

@@ -53,7 +53,8 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
     try:
         if state["encoder"] == "array":
             return ArrayEncoder(**fields)
-        return TableEncoder(**fields | {"columns": [Column(**column) for column in fields["columns"]]})
+        fields["columns"] = [Column(**column) for column in fields["columns"]]
+        return TableEncoder(**fields)
     except (KeyError, TypeError) as error:
         raise DBNError(f"The model's encoder is damaged, or from a newer version ({error}).") from None
 

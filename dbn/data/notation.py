@@ -1,13 +1,14 @@
 """Turns columns of text into numbers, whichever decimal mark they were saved with."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import GAPS, is_gap_among_numbers, is_number
+from dbn.data.cells import GAPS, holds_numbers, is_gap_among_numbers
 from dbn.errors import DBNError
 
 _THOUSANDS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}
@@ -23,14 +24,15 @@ _TO_PLAIN = {
     for mark, thousands in _THOUSANDS.items()
 }
 _UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
-_LEADING_ZERO = re.compile(r"^0[0-9]+$", re.MULTILINE)
+# Codes stay text where a number would lose their leading zeros or their last digits.
+_CODE = re.compile(r"^(0[0-9]+|[0-9]{16,})$", re.MULTILINE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # The apostrophe with which `write_table` keeps text from being run as a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")
 
 
 def clean(text: str) -> str:
-    text = text.strip()
+    text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text.strip())
     return _FORMULA_GUARD.sub("", text) if text.startswith("'") else text
 
 
@@ -43,7 +45,7 @@ class _TextColumn:
         self.texts = [clean(text) for text in texts]
         joined = "\n".join(self.texts)
         self.has_marks = "." in joined or "," in joined
-        self.is_padded_code = _LEADING_ZERO.search(joined) is not None and not self.has_marks
+        self.is_code = _CODE.search(joined) is not None and not self.has_marks
         self.plain_numbers = None if _UNUSUAL.search(joined) else _parsed(self.texts)
         self.marks = self._possible_marks()
 
@@ -64,9 +66,8 @@ class _TextColumn:
         return next((text for text in self._filled() if mark in text), None) if len(self.marks) == 2 else None
 
     def values(self, mark: str) -> np.ndarray:
-        if not self.marks or self.is_padded_code:
-            words = [np.nan if text in GAPS else text for text in self.texts]
-            return np.array(words, dtype=object)[self.codes]
+        if not self.marks or self.is_code:
+            return self._words()
         mark = mark if mark in self.marks else next(iter(self.marks))
         numbers = self.plain_numbers if mark == "." else None
         if numbers is None:
@@ -74,6 +75,24 @@ class _TextColumn:
             numbers = _parsed(["" if is_gap_among_numbers(t) else t.translate(table) for t in self.texts])
         assert numbers is not None
         return numbers[self.codes]
+
+    def _words(self) -> np.ndarray:
+        words = np.array([np.nan if text in GAPS else text for text in self.texts], dtype=object)
+        if self.has_marks and holds_numbers(pd.Series(words[self.codes], dtype=object)):
+            # Sound numbers are made plain, so that a later message points at the stray word and not at them.
+            fits = {mark: [bool(_PATTERNS[mark].fullmatch(text)) for text in self.texts] for mark in ".,"}
+            mark = max(fits, key=lambda mark: sum(fits[mark]))
+            if not all(fits[mark]) and sum(fits[mark]) > min(map(sum, fits.values())):
+                words[fits[mark]] = [text.translate(_TO_PLAIN[mark]) for text in words[fits[mark]]]
+        return words[self.codes]
+
+    def require(self, mark: str) -> None:
+        if self.marks and mark not in self.marks:
+            text = next(text for text in self._filled() if not _PATTERNS[mark].fullmatch(text))
+            raise DBNError(
+                f"Column {self.name!r} holds {text!r}, but data.decimal is {mark!r}. "
+                "Correct that setting, or set it to auto."
+            )
 
 
 def _parsed(texts: list[str]) -> np.ndarray | None:
@@ -91,14 +110,7 @@ def typed_table(names: list[str], cells: np.ndarray, decimal: str, *, point_is_u
         decimal = _decimal_mark(columns, point_is_usual)
     else:
         for column in columns:
-            if column.marks and decimal not in column.marks:
-                text = next(t for t in column.texts if not _PATTERNS[decimal].fullmatch(t) and len(t) > 1)
-                if is_number(text):
-                    raise DBNError(
-                        f"Column {column.name!r} holds {text!r}, but data.decimal is {decimal!r}. "
-                        "Correct that setting, or set it to auto."
-                    )
-            column.marks &= {decimal}
+            column.require(decimal)
     return pd.DataFrame({column.name: column.values(decimal) for column in columns}).infer_objects()
 
 

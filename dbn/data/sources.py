@@ -108,8 +108,9 @@ def _read_folder(folder: Path, settings: DataSettings) -> dict[str, Dataset]:
         if images in by_name:
             pair = Files(inputs=str(by_name[images]), labels=str(by_name.get(labels, folder / labels)))
             parts[split] = _read_pair(pair, settings)
+    candidates = _split_candidates(entries)
     for split, words in _SPLIT_NAMES.items():
-        found = [entry for entry in entries if set(entry.name.lower().split(".")) & set(words)]
+        found = [entry for entry in candidates if set(entry.name.lower().split(".")) & set(words)]
         if len(found) > 1:
             raise DBNError(f"{folder} has both {found[0].name} and {found[1].name}. Name the file to use.")
         if found:
@@ -121,6 +122,15 @@ def _read_folder(folder: Path, settings: DataSettings) -> dict[str, Dataset]:
         raise DBNError(f"{folder} holds no images, no IDX files and no file named train, such as train.csv.")
     classes = [path.relative_to(folder).parts[0] if path.parent != folder else None for path in paths]
     return {"train": Dataset(read_images(paths), pd.DataFrame({"label": classes}) if any(classes) else None)}
+
+
+def _split_candidates(entries: list[Path]) -> list[Path]:
+    """Data files, and subfolders unless they are classes of images: among vehicles, `train` is a label."""
+    folders = [entry for entry in entries if entry.is_dir() and not entry.name.startswith((".", "_"))]
+    names = {folder.name.lower() for folder in folders}
+    splits = names & {word for words in _SPLIT_NAMES.values() for word in words}
+    files = [entry for entry in entries if format_of(entry) in (*TABLE_SUFFIXES, ".npy", ".npz")]
+    return files + folders if len(splits) > 1 or splits == names else files
 
 
 def _labels(labels: Any) -> pd.DataFrame | None:

@@ -36,7 +36,7 @@ def load_splits(settings: DataSettings, *, seed: int) -> Splits:
         source = getattr(settings, role)
         if source is None:
             continue
-        found = read_source(source, settings, needs_target=role == "valid")
+        found = read_source(source, settings, needs_target=role != "unlabeled")
         split = role if role in found else "train"
         if split not in found or (split != role != "unlabeled" and len(found) > 1):
             raise DBNError(f"{source} has no {role} split. Remove data.{role}, or name a file there.")

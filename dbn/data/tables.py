@@ -99,7 +99,8 @@ def _separator(path: Path, settings: DataSettings) -> str:
     """The character that cuts the most lines into the same number of cells."""
     with _open(path, settings) as file:
         head = [line for line in islice(file, _HEAD_ROWS) if line.strip()]
-    if any("\0" in line for line in head):
+    # UTF-16 without its mark decodes as UTF-8, with a NUL beside each letter.
+    if head and head[0].count("\0") > 1:
         raise _wrong_encoding(path, settings)
 
     def agreement(separator: str) -> float:
@@ -129,10 +130,17 @@ def _text_lines(path: Path, separator: str, settings: DataSettings) -> list[Line
             # A quote that is never closed swallows the lines after it into one cell.
             if reader.line_num > start and row[-1].endswith(("\n", "\r")) and row[-1].count(separator) > 1:
                 raise DBNError(f"{path}, line {start}, opens a quote that is never closed. Correct the line.")
-            if any(map(str.strip, row)):
+            if not _is_blank(row):
                 lines.append((start, row))
             start = reader.line_num + 1
     return lines
+
+
+def _is_blank(row: list[str]) -> bool:
+    """Whether a row is empty, or only dashes beside empty cells."""
+    if any(cell.strip() not in ("", "-") for cell in row):
+        return False
+    return not row or not all(map(str.strip, row))
 
 
 def _sheet_lines(path: Path) -> list[Line]:
@@ -140,7 +148,7 @@ def _sheet_lines(path: Path) -> list[Line]:
     with reading(path, "an Excel workbook"):
         sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
     rows = (["" if pd.isna(cell) else str(cell) for cell in row] for row in sheet.to_numpy())
-    return [(number, row) for number, row in enumerate(rows, 1) if any(map(str.strip, row))]
+    return [(number, row) for number, row in enumerate(rows, 1) if not _is_blank(row)]
 
 
 def _table(path: Path, lines: list[Line], settings: DataSettings, *, point_is_usual: bool) -> pd.DataFrame:
@@ -176,7 +184,7 @@ def _is_title(row: list[str], width: int) -> bool:
         return False
     is_short = len(row) < width - 1 or (len(filled) <= 2 and width > 4)
     is_comment = row[0].startswith("#") and len(row) != width
-    return is_short or is_comment or filled == [row[0].strip()]
+    return is_short or is_comment or (len(filled) == 1 and (width > 2 or bool(row[0].strip())))
 
 
 def _grid(path: Path, lines: list[Line], width: int) -> np.ndarray:
@@ -205,7 +213,8 @@ def _starts_with_names(path: Path, head: list[list[str]], settings: DataSettings
     counted = [cell for cell in first if cell]
     if len(counted) > 4 and counted == [str(position) for position in range(len(counted))]:
         return True
-    new_words, repeated_words = [], []
+    new_words: list[str] = []
+    repeated_words: list[str] = []
     for position, cell in enumerate(first):
         if is_gap_among_numbers(cell) or looks_numeric(cell):
             continue
