@@ -30,7 +30,7 @@ Doubles = Annotated[Any, types.CPointer(types.float64)]
 Ints = Annotated[Any, types.CPointer(types.int32)]
 Longs = Annotated[Any, types.CPointer(types.int64)]
 
-_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 routine: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
 """Compile a function that only other compiled code calls."""
 inlined: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_OPTIONS)
