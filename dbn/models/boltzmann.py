@@ -117,6 +117,8 @@ class DBM(Generative):
         if labels is not None:
             check_label(0, self.classes)
             labels = as_rows(labels, self.classes, self.reference, "one-hot label")
+            if len(labels) != len(standard):
+                raise DBNError(f"There are {len(labels)} rows of labels for {len(standard)} visible rows.")
         guess = self.visible.standardize(self.visible.mean).nan_to_num()
         return self.layered().mean_field(standard, labels, guess=guess, **limits)
 

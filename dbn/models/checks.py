@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,13 @@ def check_weight_count(count: int) -> None:
 
 def as_rows(values: Any, width: int, like: Tensor, what: str = "visible") -> Tensor:
     """`values` as a (rows, width) tensor with the dtype and device of `like`."""
-    rows = torch.as_tensor(values).to(like)
+    if not isinstance(values, Tensor):
+        try:
+            # A fresh array, as torch takes no data frame, reversed view or read-only array.
+            values = torch.from_numpy(np.array(values, np.float64 if like.itemsize == 8 else np.float32))
+        except (TypeError, ValueError) as error:
+            raise DBNError(f"Expected {what} values as a dense table of numbers: {error}") from None
+    rows = values.to(like)
     if rows.ndim != 2 or rows.shape[1] != width:
         raise DBNError(f"Expected {what} values of shape (rows, {width}), but got {tuple(rows.shape)}.")
     return rows

@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from dbn import kernels
+
+# Test processes run side by side, and the models are too small to gain from threads.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(params=["auto", "torch"])
+def kernel_path(request):
+    """Runs a test once on the compiled kernels and once on plain torch."""
+    with kernels.use(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def generator():
+    return torch.Generator().manual_seed(0)
