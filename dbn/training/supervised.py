@@ -17,11 +17,16 @@ from dbn.settings import Fraction, Positive, Whole
 from dbn.training.examples import Examples, Study
 from dbn.training.loop import Monitor, train
 from dbn.training.objective import LossObjective
+from dbn.training.optimizer import Optimizer
 from dbn.training.plan import LoopSettings, Plan
 from dbn.training.session import Session
 
+ROWS_TO_SELECT_ON = 100
+"""Fewer validation rows than this pick a worse epoch than the last one, on average."""
 _CURVE_ROWS = 1000
 _VALIDATION_ROWS = 10_000
+_VARIANCE_UPDATE = 0.05
+_LEAST_VARIANCE = 0.01
 _TOLERATED_IMBALANCE = 4
 _LARGEST_AUTO_WEIGHT = 25
 _CONSTANT_BELOW = 0.01
@@ -88,7 +93,19 @@ class _Prediction(LossObjective):
     def loss(self, batch: Tensor, progress: float, generator: Generator) -> Tensor:
         inputs, targets = batch[:, : -self.size], batch[:, -self.size :]
         outputs = self.model(inputs, self.settings.dropout, self.settings.input_dropout, generator)
-        return self._loss(outputs, targets)
+        if self.weights is not None:
+            return self._loss(outputs, targets)
+        # A Gaussian likelihood at the residuals' own variance. Weight decay then weighs more when the
+        # target is noisy and less when it is clean, so that one default suits both.
+        squares = (outputs - targets).square().mean(0)
+        variance = self.state.setdefault("variance", torch.ones_like(squares))
+        self.state["squares"] = squares.detach()
+        return (squares / (2 * variance.clamp(min=_LEAST_VARIANCE))).sum()
+
+    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
+        super().step(batch, optimizer, progress, generator)
+        if self.weights is None:
+            self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
 
     def figures(self, split: str, batch: Tensor) -> dict[str, float]:
         outputs, targets = self.model(batch[:, : -self.size]), batch[:, -self.size :]
@@ -110,17 +127,18 @@ class _Prediction(LossObjective):
 
         # The error moves in steps, and the loss rises with confidence while the error still falls.
         watch = "valid_loss" if self.weights is None else "valid_brier"
-        return Monitor(measure, watch if valid else None, higher_is_better=False, keeps_best=True)
+        enough = valid is not None and len(valid) >= ROWS_TO_SELECT_ON
+        return Monitor(measure, watch if valid else None, higher_is_better=False, keeps_best=enough)
 
 
-def _plan(network: Network, settings: FinetuneSettings, rows: int) -> Plan:
+def _plan(network: Network, settings: FinetuneSettings, rows: int, *, classifies: bool) -> Plan:
     widest = max(max(layer.weight.shape) for layer in network.linears)
     return settings.plan(
         rows,
-        updates=3000,
-        adam_rate=min(0.01, 0.1 / math.sqrt(widest)),
+        updates=4000,
+        adam_rate=min(0.01, 0.12 / math.sqrt(widest)),
         momentum_rate=0.02,
-        weight_decay=0.1 / rows,
+        weight_decay=(0.3 if classifies else 1.0) / rows,
     )
 
 
@@ -142,12 +160,12 @@ def _fit(
     assert study.train.targets is not None
     rows, valid = prepared(study.train), prepared(study.valid) if study.valid else None
     weights = None if target.classes is None else class_weights(study.train.targets.sum(0), target, settings)
-    objective = _Prediction(network, settings, weights)
-    plan, monitor = _plan(network, settings, len(rows)), objective.monitor(rows, valid, session)
+    plan = _plan(network, settings, len(rows), classifies=weights is not None)
 
     def run(phase: str, plan: Plan, frozen: int) -> None:
         network.layers[:frozen].requires_grad_(False)
-        train(phase, objective, rows, plan, session, monitor)
+        objective = _Prediction(network, settings, weights)
+        train(phase, objective, rows, plan, session, objective.monitor(rows, valid, session))
         network.requires_grad_(True)
 
     if settings.warmup_epochs:
@@ -203,7 +221,7 @@ def finetune(
 ) -> tuple[Network, Network | None]:
     """The trained network and, with `compare`, its twin from random weights. `generative` is unchanged.
 
-    Rows without a label are skipped. With validation rows, the best epoch is kept.
+    Rows without a label are skipped. With enough validation rows, or `patience`, the best epoch is kept.
     """
     check_finetuning(len(generative.layer_units) - 1, target, settings)
     has_valid = study.valid is not None and study.valid.targets is not None
