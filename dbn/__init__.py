@@ -1,0 +1,51 @@
+"""Deep belief networks, restricted and deep Boltzmann machines on PyTorch.
+
+The public names load on first use, so that `dbn --help` need not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dbn.errors import DBNError, DBNWarning
+    from dbn.estimators import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
+    from dbn.inference import Estimate, log_likelihood, log_partition
+    from dbn.models import DBM, DBN, RBM
+    from dbn.pipeline.run import load, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "DBM",
+    "DBN",
+    "RBM",
+    "DBNClassifier",
+    "DBNError",
+    "DBNImputer",
+    "DBNRegressor",
+    "DBNTransformer",
+    "DBNWarning",
+    "Estimate",
+    "load",
+    "log_likelihood",
+    "log_partition",
+    "train",
+]
+
+_HOMES = {
+    "errors": ("DBNError", "DBNWarning"),
+    "estimators": ("DBNClassifier", "DBNImputer", "DBNRegressor", "DBNTransformer"),
+    "inference": ("Estimate", "log_likelihood", "log_partition"),
+    "models": ("DBM", "DBN", "RBM"),
+    "pipeline.run": ("load", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"dbn.{module}"), name)
+    raise AttributeError(f"module 'dbn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

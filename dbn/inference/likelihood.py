@@ -71,6 +71,12 @@ def is_cheap_to_sum(model: Model | Bipartite) -> bool:
     return is_cheap_to_sum(deep.undirected()) and _score_work(deep, _NOMINAL_ROWS) <= exact.CHEAP_WORK
 
 
+@torch.no_grad()
+def check_summable(model: DBN | DBM, rows: int) -> None:
+    """Refuse now what `method="exact"` would refuse later."""
+    exact.check_work(max(exact.partition_work(model.undirected()), _score_work(model, rows)))
+
+
 def _shared_out(score: Callable[[Tensor], Tensor], rows: Tensor, ranks: Ranks) -> Tensor:
     """`score` of every row, of which each process does its part."""
     if ranks.size == 1:

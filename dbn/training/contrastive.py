@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from dbn.inference import temper
+from dbn.inference import ladder, temper
 from dbn.models import RBM
 from dbn.models.annealing import AnnealingPath
 from dbn.models.bipartite import Bipartite
@@ -111,8 +111,7 @@ class ParallelTempering(PersistentDivergence):
         if "ladder" not in state:
             state["ladder"] = self._one_per_chain(visible).repeat(rungs, 1, 1)
             state["swap_rates"] = visible.new_ones(rungs - 1)
-        betas = torch.linspace(0, 1, rungs, dtype=torch.float64)
-        state["ladder"], rates = temper(path, state["ladder"], betas, steps, generator)
+        state["ladder"], rates = temper(path, state["ladder"], ladder(path, rungs), steps, generator)
         known = state["swap_rates"]
         known.lerp_(torch.where(rates.isnan(), known, rates.to(known)), 0.1)
         coldest = state["ladder"][-1]

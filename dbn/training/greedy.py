@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from pydantic import Field, field_serializer
-from torch import Generator, Tensor
+from torch import Generator
 
-from dbn.data.rows import Rows
 from dbn.errors import DBNError
 from dbn.models import RBM
 from dbn.models.belief import DirectedLayer
@@ -21,7 +21,6 @@ from dbn.training.learning import LayerSettings
 from dbn.training.loop import train
 from dbn.training.monitors import rbm_monitor
 from dbn.training.objective import Objective
-from dbn.training.optimizer import Optimizer
 from dbn.training.plan import Plan
 from dbn.training.session import Session
 
@@ -96,28 +95,11 @@ class _Propagation:
     def means(self, examples: Examples) -> Examples:
         return self.fields(examples).through(self.level.upper.feature, self.level.upper.size).cached()
 
-
-class _OnSamples(Objective):
-    """Draws the states of the layer below afresh in each update, from the stream that checkpoints hold."""
-
-    def __init__(self, inner: Objective, below: RBM) -> None:
-        super().__init__(inner.model)
-        self.inner, self.state, self.units = inner, inner.state, below.hidden_units
-
-    def refresh(self) -> None:
-        self.inner.refresh()
-
-    def readings(self) -> dict[str, float]:
-        return self.inner.readings()
-
-    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
-        width = self.units.size
-        states = torch.cat([self.units.sample(batch[:, :width].contiguous(), generator), batch[:, width:]], 1)
-        self.inner.step(states, optimizer, progress, generator)
-
-
-def _rows(examples: Examples, situation: Situation) -> Rows:
-    return examples.with_targets() if situation.classes else examples.inputs
+    def samples(self, examples: Examples, generator: Generator) -> Examples:
+        upper = self.level.upper
+        return (
+            self.fields(examples).cached().through(lambda field: upper.sample(field, generator), upper.size)
+        )
 
 
 @torch.no_grad()
@@ -129,33 +111,48 @@ def pretrain(
     *,
     classes: int = 0,
     for_dbm: bool = False,
+    kept: int = 0,
 ) -> None:
     """Train the stack in place, bottom first. An RBM that has never seen data starts at its marginals.
 
-    `for_dbm` doubles the inputs as `compose` expects.
+    `for_dbm` doubles the inputs as `compose` expects. The lowest `kept` RBMs are left as they are.
     """
     check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)
     situations = _situations(len(rbms), study.train, classes, for_dbm)
-    fields: Examples | None = None
+    shown = study
     for index, (rbm, situation) in enumerate(zip(rbms, situations, strict=True)):
-        own, phase = settings.for_layer(index), f"layer {index + 1}"
-        if rbm.visible.base() is None:
-            rbm.start_from(_rows(study.train, situation).spread(START_ROWS))
-        plan = layer_plan(rbm, own, len(study.train))
-        monitor = None
-        if situation.for_dbm:
-            objective = _doubled(rbm, own, situation, index, len(rbms))
-        else:
-            chains = session.ranks.share(plan.batch_size if own.chains == "auto" else own.chains)
-            objective = build_learner(rbm, own, situation, chains)
-            monitor = rbm_monitor(rbm, study, situation.classes, own.track, session, stops=bool(own.patience))
-        if fields:
-            objective = _OnSamples(objective, rbms[index - 1])
-        train(phase, objective, _rows(fields or study.train, situation), plan, session, monitor)
+        own = settings.for_layer(index)
+        if index >= kept:
+            _train_layer(rbm, shown, own, situation, (index, len(rbms)), session)
         if index < len(rbms) - 1:
             upward = _Propagation(rbm, 2 if for_dbm else 1)
-            fields = upward.fields(study.train).cached() if own.propagate == "samples" else None
+            drawn = own.propagate == "samples"
+            samples = study.map(partial(upward.samples, generator=session.data_noise)) if drawn else None
             study = study.map(upward.means)
+            shown = samples or study
+
+
+def _train_layer(
+    rbm: RBM,
+    study: Study,
+    settings: LayerSettings,
+    situation: Situation,
+    place: tuple[int, int],
+    session: Session,
+) -> None:
+    """`place` is the layer's index and the stack's depth."""
+    rows = study.train.with_targets() if situation.classes else study.train.inputs
+    if rbm.visible.base() is None:
+        rbm.start_from(rows.spread(START_ROWS))
+    plan, monitor = layer_plan(rbm, settings, len(rows)), None
+    if situation.for_dbm:
+        objective = _doubled(rbm, settings, situation, *place)
+    else:
+        chains = session.ranks.share(plan.batch_size if settings.chains == "auto" else settings.chains)
+        objective = build_learner(rbm, settings, situation, chains)
+        stops = bool(settings.patience)
+        monitor = rbm_monitor(rbm, study, situation.classes, settings.track, session, stops=stops)
+    train(f"layer {place[0] + 1}", objective, rows, plan, session, monitor)
 
 
 @torch.no_grad()

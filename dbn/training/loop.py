@@ -43,7 +43,9 @@ def train(
     If the session has a checkpoint of this phase, training goes on from it, or is skipped if it had
     finished. `phase` must be unique within its stage.
     """
-    return _Loop(phase, objective, rows, plan, session, monitor).run()
+    records = _Loop(phase, objective, rows, plan, session, monitor).run()
+    session.reseed_data_noise(phase, "after")
+    return records
 
 
 class _Loop:
@@ -105,6 +107,7 @@ class _Loop:
     def _run_epoch(self) -> None:
         state, session = self.state, self.session
         shuffle = session.shared_generator(self.phase, "order", state.epoch)
+        session.reseed_data_noise(self.phase, state.epoch, session.ranks.rank)
         # Batches differ by at most one row, so no epoch ends on the noisy gradient of a few leftovers.
         batches = torch.randperm(len(self.rows), generator=shuffle).tensor_split(self.batches)
         for done, indices in enumerate(batches, state.epoch * self.batches):
@@ -129,6 +132,7 @@ class _Loop:
         on_curve = (self.plan.epochs - state.epoch) % math.ceil(self.plan.epochs / _POINTS_ON_A_CURVE) == 0
         if not (self.selects or (on_curve and self.session.draws_curves)):
             return
+        self.session.reseed_data_noise(self.phase, "measure")
         figures = self.session.ranks.from_first(monitor.measure) if monitor else {}
         if monitor and monitor.watch and self.selects:
             state.offer(figures[monitor.watch] if monitor.higher_is_better else -figures[monitor.watch])
@@ -143,6 +147,8 @@ class _Loop:
         checkpoints, ranks, start = self.session.checkpoints, self.session.ranks, time.monotonic()
         if checkpoints is None or (if_due and not ranks.from_first(lambda: start >= self.next_save)):
             return
-        snapshot = self.state.snapshot()
-        ranks.from_first(lambda: checkpoints.save(self.title, snapshot))
+        tensors, facts = self.state.snapshot()
+        ranks.from_first(
+            lambda: checkpoints.save(self.title, (tensors, facts | {"stage": self.session.stage}))
+        )
         self.next_save = start + (time.monotonic() - start) / _SAVING_SHARE

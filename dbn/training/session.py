@@ -50,6 +50,16 @@ class Session:
     draws_curves: bool = True
     """Whether to measure for learning curves alone. Early stopping measures regardless."""
     stage: str = ""
+    data_noise: Generator = field(default=None)  # type: ignore[assignment]
+    """Draws the rows that are sampled afresh whenever they are taken. See `reseed_data_noise`."""
+
+    def __post_init__(self) -> None:
+        if self.data_noise is None:
+            object.__setattr__(self, "data_noise", self.shared_generator("data", device=self.device))
+
+    def reseed_data_noise(self, *purpose: object) -> None:
+        """The loop calls this wherever a resumed run could rejoin, so no checkpoint needs the stream."""
+        self.data_noise.manual_seed(self.shared_generator("data", *purpose).initial_seed())
 
     def for_stage(self, stage: str) -> "Session":
         return replace(self, stage=stage)

@@ -1,0 +1,51 @@
+"""The command group, which turns errors and warnings into single messages."""
+
+import os
+import warnings
+from typing import Any
+
+import click
+
+from dbn import __version__
+from dbn.errors import DBNError, DBNWarning
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # OpenMP's idle threads spin for long by default, which slows training tenfold on shared cores.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        said: set[str] = set()
+
+        def say_once(message: Any, *_: Any, **__: Any) -> None:
+            if str(message) not in said:
+                said.add(str(message))
+                click.echo(f"Warning: {message}", err=True)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DBNWarning)
+            warnings.showwarning = say_once
+            try:
+                return super().invoke(ctx)
+            except DBNError as error:
+                raise click.ClickException(str(error)) from error
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                place = f"{error.filename}: " if error.filename else ""
+                raise click.ClickException(f"{place}{error.strerror or error}.") from error
+            except MemoryError as error:
+                raise click.ClickException("Out of memory. Use fewer rows or a smaller model.") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="dbn")
+def main() -> None:
+    """Train deep belief networks and Boltzmann machines, and put them to work.
+
+    \b
+    Try it:        dbn train digits --out runs/digits
+    Your own data: dbn init data.csv --target COLUMN --out config.yaml
+    """

@@ -1,0 +1,109 @@
+"""The commands that put a trained run to work."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dbn
+from dbn.errors import DBNError
+
+_TABLES = ".csv, .tsv, .xlsx or .parquet"
+
+
+def _on_data(formats: str) -> Callable[[Any], click.Command]:
+    """A command of the form RUN DATA --out FILE."""
+
+    def decorate(function: Any) -> click.Command:
+        function = click.option("--out", required=True, type=Path, metavar="FILE", help=f"{formats}.")(
+            function
+        )
+        return click.command()(click.argument("run")(click.argument("data")(function)))
+
+    return decorate
+
+
+def _open(run: str, out: Path, data: str | None = None) -> Any:
+    from dbn.pipeline.exports import check_destination
+
+    if data is not None and out.exists() and Path(data).exists() and out.samefile(data):
+        raise DBNError(f"--out is the data file itself, {out}. Choose another name.")
+    check_destination(out, pictures=data is None)
+    return dbn.load(run, device="auto")
+
+
+@_on_data(f"A {_TABLES} table, or .npy")
+def predict(run: str, data: str, out: Path) -> None:
+    """Predict the target of each row, with class probabilities."""
+    from dbn.pipeline.exports import export_predictions
+
+    export_predictions(_open(run, out, data), data, out)
+
+
+@_on_data(f"An .npy array, or a {_TABLES} table")
+@click.option("--layer", type=int, help="The hidden layer, from 1. By default the top one, or the codes.")
+def transform(run: str, data: str, out: Path, layer: int | None) -> None:
+    """Write the learned features of each row."""
+    from dbn.pipeline.exports import export_features
+
+    export_features(_open(run, out, data), data, layer, out)
+
+
+@_on_data(f"A {_TABLES} table, or .npy")
+def score(run: str, data: str, out: Path) -> None:
+    """Score each row; low scores mark outliers.
+
+    The score is the row's log-probability, or a bound on it, up to one constant.
+    """
+    from dbn.pipeline.exports import export_scores
+
+    export_scores(_open(run, out, data), data, out)
+
+
+@_on_data(f"A {_TABLES} table, or .npy")
+@click.option(
+    "--draws", type=click.IntRange(1), help="Write this many sampled fillings, not the expected one."
+)
+@click.option("--seed", type=int, default=0, help="The seed of the draws.")
+def impute(run: str, data: str, out: Path, draws: int | None, seed: int) -> None:
+    """Fill the missing cells, and leave the others as they are."""
+    from dbn.pipeline.exports import export_imputed
+
+    export_imputed(_open(run, out, data), data, draws, seed, out)
+
+
+@click.command()
+@click.argument("run")
+@click.option("-n", type=click.IntRange(1), default=100, show_default=True, help="The number of samples.")
+@click.option("--label", help="Clamp the label units to this class.")
+@click.option(
+    "--steps", type=click.IntRange(1), help="Gibbs sweeps for each sample. By default as in the run."
+)
+@click.option("--temperatures", type=click.IntRange(1), help="Sample by parallel tempering with this many.")
+@click.option("--seed", type=int, help="Makes the samples repeatable.")
+@click.option("--out", required=True, type=Path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
+def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **chain: int | None) -> None:
+    """Draw new rows from the model.
+
+    Pictures show means, and a .gif shows the chains as they move. The other formats hold sampled values.
+    """
+    from dbn.pipeline.exports import export_samples
+
+    export_samples(_open(run, out), n, label, seed, chain, out)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("data", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as one JSON object.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="A setting of the evaluate stage.")
+def evaluate(run: str, data: str | None, as_json: bool, changes: tuple[str, ...]) -> None:
+    """Measure errors and likelihood, on DATA or on the run's held-out rows."""
+    from dbn.pipeline.evaluation import summary_lines
+    from dbn.pipeline.overrides import parse_overrides
+
+    settings = {key.removeprefix("evaluate."): value for key, value in parse_overrides(list(changes)).items()}
+    results = dbn.load(run, device="auto").evaluate(data, **settings)
+    click.echo(json.dumps(results) if as_json else "\n".join(summary_lines(results)))

@@ -1,0 +1,56 @@
+"""Starting a run from the generative model of another."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+
+from dbn.errors import DBNError
+from dbn.models import DBM, DBN, RBM
+from dbn.units import Units
+
+
+@torch.no_grad()
+def _top_without_labels(net: DBN) -> RBM:
+    """The top RBM with its labels resting at their prior, so that its features are unchanged."""
+    level = net.levels()[-1]
+    rbm = RBM(level.lower.size, level.upper.size, visible=level.lower, hidden=level.upper).to(net.reference)
+    state = {name: values[: level.lower.size] for name, values in net.top.state_dict().items()}
+    rbm.load_state_dict(state | {"hidden_bias": level.up_bias})
+    return rbm
+
+
+def inherit_stack(source: DBN, rbms: list[RBM], same_labels: bool) -> int:
+    """Replace the lowest `rbms` by copies of the source's that have their shape. Returns how many."""
+    offered = source.to_rbms()
+    if source.classes and not (same_labels and len(offered) == len(rbms)):
+        offered[-1] = _top_without_labels(source)
+    kept = 0
+    for theirs, ours in zip(offered, rbms, strict=False):
+        if theirs.weight.shape != ours.weight.shape or theirs.hidden_units.spec() != ours.hidden_units.spec():
+            break
+        rbms[kept] = theirs
+        kept += 1
+    if not kept:
+        sizes = [units.size for units in source.layer_units[1:]]
+        raise DBNError(
+            f"model.start_from: that run's hidden layers are {sizes}, and none can be reused. Leave "
+            "model.hidden out, or start it with the same layers."
+        )
+    return kept
+
+
+def keep_untied(net: DBN, source: DBN, kept: int) -> None:
+    """Give the lowest `kept` directed layers back the generative weights that up-down had tuned."""
+    for index in range(min(kept, len(source.layers), len(net.layers))):
+        net.layers[index] = copy.deepcopy(source.layers[index])
+
+
+def inherit_dbm(source: DBM, hidden: Sequence[Units], same_labels: bool, wants_labels: bool) -> DBM:
+    if [units.spec() for units in hidden] != [units.spec() for units in source.layer_units[1:]]:
+        raise DBNError("model.start_from: a DBM is taken over whole. Leave model.hidden out.")
+    if (wants_labels or source.classes) and not same_labels:
+        raise DBNError(
+            "model.start_from: a DBM is taken over whole, so model.labels and the classes must match."
+        )
+    return copy.deepcopy(source)

@@ -1,0 +1,130 @@
+"""`dbn.train` and `dbn.load`."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dbn.data import load_splits
+from dbn.errors import DBNError
+from dbn.pipeline.config import build_config, load_config
+from dbn.pipeline.fitted import Fitted
+from dbn.pipeline.folder import RunFolder
+from dbn.pipeline.model_file import restore_fitted
+from dbn.pipeline.progress import Progress
+from dbn.pipeline.stages import Pipeline
+from dbn.ranks import launched_ranks
+from dbn.storage.checkpoints import CheckpointFolder
+from dbn.storage.files import read_tensors
+from dbn.training.session import Session
+
+_MOST_COLUMNS_SHOWN = 40
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    kind, _, number = name.partition(":")
+    if kind not in ("auto", "cuda") or not (number or "0").isdecimal():
+        raise DBNError(f"device is {name!r}, but should be auto, cpu, cuda or such as cuda:1.")
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
+    if index >= torch.cuda.device_count():
+        raise DBNError(f"device is {name}, but torch finds {torch.cuda.device_count()} GPUs. Set it to cpu.")
+    return torch.device("cuda", index)
+
+
+def load(path: str | Path, *, device: str = "cpu") -> Any:
+    """Open a run folder or a model file. Loading never runs code from the file."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        folder = RunFolder(path)
+        if not folder.model.exists():
+            advice = (
+                "It has not finished a stage: train again with --resume." if folder.metrics.exists() else ""
+            )
+            raise DBNError(f"{path} holds no {folder.model.name}. {advice}".strip())
+        path = folder.model
+    return restore_fitted(*read_tensors(path, "model"), path, choose_device(device))
+
+
+def train(
+    config: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Any:
+    """Run a config, and return the fitted model.
+
+    Parameters
+    ----------
+    config : a YAML file, a shipped recipe's name, or a dict of the same keys.
+    out : the run folder. Without one, nothing is written.
+    overrides : changes such as ``{"pretrain.epochs": 5, "model.hidden": [64]}``.
+    resume, overwrite : what to do if `out` already holds a run.
+    quiet : print no progress.
+    """
+    settings = load_config(config, overrides)
+    folder = None if out is None else RunFolder(out)
+    if folder is None and resume:
+        raise DBNError("To resume, give the run's folder as `out`.")
+    source = settings.model.start_from
+    if folder and source and folder.path.resolve() in (source, source.parent):
+        raise DBNError("model.start_from is the run folder itself. Write the new run to another folder.")
+    device = choose_device(settings.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    with launched_ranks(device) as ranks, warnings.catch_warnings():
+        if not ranks.is_first:
+            warnings.simplefilter("ignore")
+        plain = settings.to_dict()
+        if folder:
+            ranks.from_first(
+                lambda: folder.check(plain, resume=resume, overwrite=overwrite, build=_with_defaults)
+            )
+        progress = Progress(quiet=quiet or not ranks.is_first)
+        session = Session(settings.seed, device, ranks, observer=progress)
+        start = None if source is None else load(source, device=str(device))
+        pipeline = Pipeline(settings, load_splits(settings.data, seed=settings.seed), session, start)
+        _introduce(pipeline, progress)
+        if folder is None:
+            return pipeline.run()
+        pipeline.session = replace(
+            session, checkpoints=CheckpointFolder(folder.checkpoints, pipeline.fingerprint)
+        )
+        ranks.from_first(lambda: folder.begin(plain, overwrite=overwrite))
+        if not ranks.is_first:
+            return pipeline.run()
+        progress.metrics = folder.metrics
+        return _run_into(folder, pipeline, progress)
+
+
+def _with_defaults(stored: Any) -> dict[str, Any]:
+    return build_config(stored).to_dict()
+
+
+def _introduce(pipeline: Pipeline, progress: Progress) -> None:
+    fitted, splits = pipeline.fitted, pipeline.splits
+    counts = [f"{len(dataset):,} {name}" for name, dataset in vars(splits).items() if dataset is not None]
+    progress.say(f"Rows: {', '.join(counts)}. Device: {pipeline.session.device}.")
+    progress.say(fitted.encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN))
+    for notice in fitted.encoder.notices:
+        progress.say(f"note: {notice}")
+    labels = f", with {fitted.model.classes} label units" if fitted.model.classes else ""
+    progress.say(f"{type(fitted.model).__name__}: {' → '.join(map(str, fitted.model.layer_units))}{labels}.")
+
+
+def _run_into(folder: RunFolder, pipeline: Pipeline, progress: Progress) -> Fitted:
+    # Imported late, because matplotlib is slow to load and only a run with a folder needs it.
+    from dbn.pipeline.reporting import write_outputs
+
+    fitted = pipeline.run(after_stage=lambda _: pipeline.fitted.save(folder.model))
+    write_outputs(pipeline, progress.history, folder)
+    progress.say(f"Saved in {folder.path}. Open {folder.report}.")
+    return fitted
