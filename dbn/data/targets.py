@@ -144,12 +144,13 @@ def _classes(column: pd.Series) -> np.ndarray:
         classes = np.sort(labels)
     except TypeError:
         classes = np.array(sorted(labels, key=str), dtype=object)
-    counts = Counter(map(folded, classes))
-    alike = [label for label in classes if counts[folded(label)] > 1]
+    stems = [folded(label).rstrip(".") for label in classes]
+    counts = Counter(stems)
+    alike = [label for label, stem in zip(classes, stems, strict=True) if counts[stem] > 1]
     if alike:
         warnings.warn(
-            f"The labels {listed(alike)} differ only in case or spacing, and are kept as separate classes. "
-            "If they mean the same, spell them the same.",
+            f"The labels {listed(alike)} differ only in case, spacing or a full stop, and are kept as "
+            "separate classes. If they mean the same, spell them the same.",
             DBNWarning,
             stacklevel=3,
         )

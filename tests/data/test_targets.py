@@ -76,3 +76,5 @@ def test_bad_targets():
         fit_target([[0, 1], [1, 0]], "classification")
     with pytest.warns(DBNWarning, match="differ only in case"):
         assert fit_target(["a", "A"]).index("a") == 1
+    with pytest.warns(DBNWarning, match="full stop"):
+        assert fit_target([">50K", ">50K."]).size == 2
