@@ -215,7 +215,7 @@ def random_dbm(sizes, generator, scale=1.0, **options):
 
 
 def two_modes(size=12, coupling=3.0, tilt=1.0):
-    """An RBM with modes at all zeros and all ones, between which Gibbs never moves; ones are e^tilt likelier."""
+    """An RBM whose Gibbs chains stay at all zeros or at all ones, which are e^tilt times likelier."""
     weight = torch.full((size, size // 2), coupling)
     return RBM.from_parameters(weight, -weight.sum(1) / 2 + tilt / size, -weight.sum(0) / 2)
 

@@ -17,11 +17,12 @@ from dbn.models.bipartite import Bipartite
 from dbn.ranks import Ranks
 
 # Salakhutdinov and Murray (2008) took 14,500 temperatures for 784 × 500 weights.
-_MOST_TEMPERATURES, _THEIR_WEIGHTS, _FEWEST_TEMPERATURES = 14_500, 784 * 500, 2000
+_MOST_TEMPERATURES, _THEIR_WEIGHTS, _FEWEST_TEMPERATURES = 14_500, 784 * 500, 5000
 _STRETCHES = 25
 _PILOT_RUNS = 100
 _PILOT_SHARE = 0.05
-_NEUTRAL_ROWS = 5
+# Neutral rows that smooth a base. A pilot run may have missed a mode, so it is trusted less than data.
+_DATA_SMOOTHING, _PILOT_SMOOTHING = 10, 40
 _FEWEST_EFFECTIVE = 10
 _WIDEST_GAP = 0.5
 
@@ -33,10 +34,10 @@ def temperature_count(model: Bipartite, settings: LikelihoodSettings) -> int:
     return min(max(int(round(count, -2)), _FEWEST_TEMPERATURES), _MOST_TEMPERATURES)
 
 
-def with_base(model: Bipartite, states: Tensor) -> Bipartite:
+def _with_base(model: Bipartite, states: Tensor, smoothing: int) -> Bipartite:
     """The model with a base that has the moments of these states, smoothed so that it rules out nothing."""
     neutral = model.visible.mean(torch.zeros_like(states[:1]))[0]
-    mean = (states.sum(0) + _NEUTRAL_ROWS * neutral) / (len(states) + _NEUTRAL_ROWS)
+    mean = (states.sum(0) + smoothing * neutral) / (len(states) + smoothing)
     return replace(model, base=model.visible.match(mean, (states - mean).square().mean(0)))
 
 
@@ -101,13 +102,13 @@ def _forward(log_weights: Tensor, temperatures: int) -> Estimate:
 
 
 def _beside(forward: Estimate, by_row: Tensor, temperatures: int) -> Estimate:
-    """Add the reverse estimate. Averaging log Z over rows is the control variate: their free energies cancel."""
+    """Add the reverse estimate. In each row's log Z its free energy cancels: that is the control variate."""
     stderr = float(by_row.std()) / math.sqrt(len(by_row))
     reverse = Estimate(float(by_row.mean()), stderr, "estimate", "reverse ais")
     gap, doubts = abs(reverse.value - forward.value), forward.doubts
     if gap > _WIDEST_GAP + 2 * math.hypot(stderr, forward.stderr):
         doubts += (
-            f"AIS and reverse AIS are {gap:.1f} nats apart, so neither can be trusted more closely than that. "
+            f"AIS and reverse AIS are {gap:.1f} nats apart, so either may be that far off. "
             f"Raise `temperatures` (now {temperatures}).",
         )
     return replace(forward, reverse=reverse, doubts=doubts)
@@ -126,9 +127,10 @@ def annealed_partition(
     Every weight is an unbiased estimate of Z, so processes can pool theirs although each plans its own path.
     """
     count = temperature_count(model, settings)
-    if model.base is None:
-        typical = _pilot(AnnealingPath(model), count, generator)[0] if data_states is None else data_states
-        model = with_base(model, typical)
+    if model.base is None and data_states is not None:
+        model = _with_base(model, data_states, _DATA_SMOOTHING)
+    elif model.base is None:
+        model = _with_base(model, _pilot(AnnealingPath(model), count, generator)[0], _PILOT_SMOOTHING)
     path = AnnealingPath(model)
     betas, base = _schedule(path, count, generator), float(path.base_log_partition())
     starts = path.draw_base(ranks.share(settings.runs), generator)

@@ -41,7 +41,7 @@ def top_scores(net: DBN, values: Tensor) -> Tensor:
 
 
 def mean_field_bound(model: Bipartite, rows: Tensor, guess: Tensor) -> Tensor:
-    """A lower bound on log p(values that are not NaN) + log Z, with the hidden units as `guess` drives them."""
+    """A lower bound on log p(observed values) + log Z, with the hidden units as `guess` drives them."""
     hidden_field = model.hidden_field(guess)
     hidden = model.hidden.mean(hidden_field)
     above = model.hidden.log_normalizer(hidden_field) + (model.hidden_bias - hidden_field) * hidden

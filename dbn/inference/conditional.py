@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -143,6 +144,7 @@ def complete(
     elif count:
         filled[empty] = deep.sample(_MARGINAL_SAMPLES, steps=steps, means=True, generator=generator).mean(0)
     # Data in float64 keeps its digits, although the model may have fewer.
-    is_double = str(getattr(visible, "dtype", "")).endswith("float64")
-    given = as_rows(visible, rows.shape[1], rows.double() if is_double else rows)
+    dtype = visible.dtype if isinstance(visible, Tensor) else np.asarray(visible).dtype
+    is_double = dtype is torch.float64 or dtype == np.float64
+    given = as_rows(visible, rows.shape[1], rows[:0].double() if is_double else rows)
     return torch.where(gaps, (filled.transpose(0, 1) if draws else filled).to(given), given)

@@ -23,7 +23,8 @@ _PRODUCTS = 1e10
 _CHAINS = 24
 _TEMPERATURES, _TEMPERED_CHAINS, _TEMPERED_STEPS = 10, 6, 10
 _MEAN_COLUMNS, _CORRELATED_COLUMNS = 1000, 40
-_SLOWEST_MIXING = 1000
+# Sampling starts by annealing, which makes up for slow chains, so only nearly frozen ones get a warning.
+_SLOWEST_MIXING, _FROZEN = 1000, 3000
 _RAREST_SWAPS = 0.05
 
 
@@ -86,7 +87,7 @@ def _gap(train: Tensor, valid: Tensor) -> tuple[float, float, str | None]:
 
 
 def _mixing_warning(time: float, swap_rates: Tensor) -> str | None:
-    if time < _SLOWEST_MIXING:
+    if time < _FROZEN:
         return None
     enough = _TEMPERATURES if swap_rates.min() > _RAREST_SWAPS else 5 * _TEMPERATURES
     return (
@@ -119,7 +120,7 @@ def _plain(values: Tensor) -> list[float]:
 
 @torch.no_grad()
 def diagnose(model: Model, train: Tensor, valid: Tensor | None, generator: Generator) -> Diagnostics:
-    """Check the hidden units, the chains, overfitting and the samples' moments, on a bounded number of rows."""
+    """Check the hidden units, the chains, overfitting and the samples' moments, at a bounded cost."""
     deep = as_deep(model)
     row_count = int(min(max(_PRODUCTS / 20 / weight_count(deep), 200), 2000))
     train = checked_rows(deep, at_most(torch.as_tensor(train), 2000))

@@ -90,8 +90,8 @@ def _check_group(rows: Tensor, start: int, size: int) -> None:
     valid = group.isnan().all(1) | ((group.sum(1) - 1).abs() <= _SUM_TOLERANCE)
     if not valid.all():
         raise DBNError(
-            f"Columns {start} to {start + size - 1} are one categorical variable, so they must add up to 1 or "
-            f"all be NaN. In row {int((~valid).nonzero()[0])} they do neither."
+            f"Columns {start} to {start + size - 1} are one categorical variable, so they must add up to 1 "
+            f"or all be NaN. In row {int((~valid).nonzero()[0])} they do neither."
         )
 
 

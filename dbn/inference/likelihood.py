@@ -146,7 +146,7 @@ def _given_one_length(top: Bipartite, rows: Tensor) -> Bipartite:
 def estimate_partition(
     model: Model, settings: LikelihoodSettings, generator: Generator, ranks: Ranks = ALONE
 ) -> Estimate:
-    """`log_partition` without its warnings. Each process passes its own generator and gets the same result."""
+    """`log_partition` without its warnings. Every process has its own generator, but the same result."""
     top = as_deep(model).undirected()
     if _is_partition_summed(top, settings):
         return _exactly(exact.exact_log_partition(top))
@@ -252,8 +252,8 @@ def log_likelihood(
 
     Parameters
     ----------
-    method : "exact" sums over all states. "ais" estimates log Z, and "bound" takes the lower bound of a DBN or
-        DBM, with log Z exact if that is cheap. "auto" sums whatever takes a few seconds at most.
+    method : "exact" sums over all states. "ais" estimates log Z, and "bound" takes the lower bound of a DBN
+        or DBM, with log Z exact if that is cheap. "auto" sums whatever takes a few seconds at most.
     runs, temperatures : the number of AIS chains and their length.
     importance_samples : the draws a row in a DBN's bound; 1 gives the variational bound.
     reverse_rows : how many rows reverse AIS starts from; 0 switches it off.

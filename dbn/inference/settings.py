@@ -15,7 +15,7 @@ class LikelihoodSettings(Settings):
     runs: Annotated[Count, Field(ge=2, le=100_000)] = 100
     """The number of AIS chains."""
     temperatures: Auto | Annotated[Count, Field(ge=2, le=10_000_000)] = "auto"
-    """The length of each AIS chain; `auto` grows with the model, from 2,000 to 14,500."""
+    """The length of each AIS chain; `auto` grows with the model, from 5,000 to 14,500."""
     importance_samples: Auto | Annotated[Count, Field(le=100_000)] = "auto"
     """The draws a row in a DBN's bound, which more of them tighten; 1 gives the variational bound, and `auto`
     from 100 for a small model to 10 for a large one."""

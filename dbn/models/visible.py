@@ -37,6 +37,8 @@ class VisibleLayer(nn.Module):
         """Record the moments of data, which may have gaps."""
         unseen = self.units.mean(values.new_zeros(1, self.units.size))[0]
         mean = values.nanmean(0)
+        # Without this correction, rounding would give a constant column a tiny variance, and so a tiny scale.
+        mean += (values - mean).nanmean(0)
         self.mean.copy_(torch.where(mean.isnan(), unseen, mean))
         self.variance.copy_((values - self.mean).square().nanmean(0).nan_to_num(1))
 

@@ -92,6 +92,13 @@ def test_a_fresh_model_starts_near_the_datas_means(generator):
     assert ((rbm_table(rbm).mean - rows.mean(0)).abs() < 0.05 * rows.std(0)).all()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_constant_column_keeps_scale_one(dtype):
+    rbm = RBM(3, 2, visible="gaussian").to(dtype)
+    rbm.start_from(torch.tensor([[0.1, 37.3, 1e-3]], dtype=dtype).repeat(569, 1))
+    assert rbm.visible.log_scale.tolist() == [0, 0, 0]
+
+
 def test_from_parameters_keeps_the_dtype_and_copies():
     weight = np.ones((2, 3))
     rbm = RBM.from_parameters(weight, np.zeros(2), np.zeros(3))
