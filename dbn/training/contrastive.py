@@ -15,16 +15,28 @@ from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import scheduled
 from dbn.training.real_units import Deviation, keep_normalizable
+from dbn.units import Units
 
 _GAP_MEAN_FIELD_STEPS = 3
 _GAP_GIBBS_STEPS = 3
 
 
-class ContrastiveDivergence(Objective):
-    """Chains start at the data. Missing values are drawn from the model, given the rest of their row."""
+def is_grey(units: Units, rows: Tensor) -> bool:
+    return not units.is_real and not units.is_state(rows).all()
 
-    def __init__(self, rbm: RBM, settings: LayerSettings, *, has_gaps: bool = False) -> None:
+
+class ContrastiveDivergence(Objective):
+    """Chains start at the data. Missing values are drawn from the model, given the rest of their row.
+
+    Grey data is compared with the means of the last reconstruction, as Hinton's guide has it. Against
+    binary states the model would learn to tell grey from black and white, and little else.
+    """
+
+    def __init__(
+        self, rbm: RBM, settings: LayerSettings, *, has_gaps: bool = False, is_grey: bool = False
+    ) -> None:
         super().__init__(rbm)
+        self.is_grey = is_grey
         self.rbm, self.settings, self.has_gaps = rbm, settings, has_gaps
         self.maths = rbm.bipartite(with_base=False)
         self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
@@ -58,9 +70,15 @@ class ContrastiveDivergence(Objective):
         self, visible: Tensor, field: Tensor, steps: int, generator: Generator
     ) -> tuple[Tensor, Tensor]:
         """Visible states and hidden means from the model, given the batch and its hidden field."""
-        hidden = self.maths.hidden.sample(field, generator)
-        states, _, means = self.maths.like(visible).gibbs_from_hidden(hidden, steps, generator)
-        return states, means
+        maths = self.maths.like(visible)
+        hidden = maths.hidden.sample(field, generator)
+        if not self.is_grey:
+            states, _, means = maths.gibbs_from_hidden(hidden, steps, generator)
+            return states, means
+        if steps > 1:
+            _, hidden, _ = maths.gibbs_from_hidden(hidden, steps - 1, generator)
+        reconstruction = maths.visible.mean(maths.visible_field(hidden))
+        return reconstruction, maths.hidden.mean(maths.hidden_field(reconstruction))
 
     def _draw_gaps(self, visible: Tensor, generator: Generator) -> Tensor:
         maths, layer = self.maths, self.rbm.visible
@@ -142,8 +160,8 @@ class DoubledDivergence(ContrastiveDivergence):
     """CD for one RBM of a DBM. A layer that will hear two neighbours hears this one twice instead."""
 
     def __init__(
-        self, rbm: RBM, settings: LayerSettings, up_gain: float, down_gain: Tensor, *, has_gaps: bool = False
+        self, rbm: RBM, settings: LayerSettings, up_gain: float, down_gain: Tensor, **situation: bool
     ) -> None:
-        super().__init__(rbm, settings, has_gaps=has_gaps)
+        super().__init__(rbm, settings, **situation)
         self.maths = doubled = _Doubled(**vars(self.maths))
         doubled.up_gain, doubled.down_gain = up_gain, down_gain

@@ -14,7 +14,7 @@ from dbn.errors import DBNError
 from dbn.models import RBM
 from dbn.models.belief import DirectedLayer
 from dbn.training.architecture import MAX_LAYERS
-from dbn.training.contrastive import DoubledDivergence
+from dbn.training.contrastive import DoubledDivergence, is_grey
 from dbn.training.examples import Examples, Study
 from dbn.training.learners import Situation, build_learner, check_learner
 from dbn.training.learning import LayerSettings
@@ -25,6 +25,7 @@ from dbn.training.plan import Plan
 from dbn.training.session import Session
 
 START_ROWS = 10_000
+DECAY_TIMES_ROWS = 0.3
 
 
 class PretrainSettings(LayerSettings):
@@ -47,12 +48,12 @@ def layer_plan(rbm: RBM, settings: LayerSettings, rows: int) -> Plan:
         updates=3000,
         adam_rate=min(0.02, 0.1 / math.sqrt(max(rbm.weight.shape))),
         momentum_rate=0.001 if has_real_units else 0.02,
-        weight_decay=0.3 / rows,
+        weight_decay=DECAY_TIMES_ROWS / rows,
     )
 
 
 def _situations(depth: int, examples: Examples, classes: int, for_dbm: bool) -> list[Situation]:
-    situations = [Situation(for_dbm=for_dbm and depth > 1)] * depth
+    situations = [Situation(for_dbm=for_dbm and depth > 1, is_top=k == depth - 1) for k in range(depth)]
     situations[0] = replace(situations[0], missing_values=examples.inputs.has_gaps)
     if classes:
         missing = examples.targets is None or bool(examples.targets.isnan().any())
@@ -76,7 +77,9 @@ def _doubled(rbm: RBM, settings: LayerSettings, situation: Situation, index: int
     down_gain[len(down_gain) - situation.classes :] = 1
     rbm.visible_bias.div_(down_gain)
     up_gain = 2 if index < depth - 1 else 1
-    return DoubledDivergence(rbm, settings, up_gain, down_gain, has_gaps=situation.has_gaps)
+    return DoubledDivergence(
+        rbm, settings, up_gain, down_gain, has_gaps=situation.has_gaps, is_grey=situation.is_grey
+    )
 
 
 class _Propagation:
@@ -142,8 +145,10 @@ def _train_layer(
 ) -> None:
     """`place` is the layer's index and the stack's depth."""
     rows = study.train.with_targets() if situation.classes else study.train.inputs
+    sample = rows.spread(START_ROWS)
     if rbm.visible.base() is None:
-        rbm.start_from(rows.spread(START_ROWS))
+        rbm.start_from(sample)
+    situation = replace(situation, is_grey=is_grey(rbm.visible.units, sample))
     plan, monitor = layer_plan(rbm, settings, len(rows)), None
     if situation.for_dbm:
         objective = _doubled(rbm, settings, situation, *place)

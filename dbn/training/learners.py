@@ -35,6 +35,9 @@ class Situation:
     missing_values: bool = False
     missing_labels: bool = False
     for_dbm: bool = False
+    is_grey: bool = False
+    """Whether the inputs lie between the states of the visible units, as probabilities do."""
+    is_top: bool = True
 
     @property
     def has_gaps(self) -> bool:
@@ -49,7 +52,9 @@ def chosen_method(rbm: RBM, settings: LayerSettings, situation: Situation) -> st
     if settings.method != "auto":
         return settings.method
     mixes_slowly = rbm.visible.is_real or rbm.hidden_units.is_real or "multinomial" in _families(rbm)
-    return "cd" if mixes_slowly or situation.for_dbm else "pcd"
+    # Only the top RBM is ever sampled from; below it, CD makes the sharper features of grey inputs.
+    wants_features = situation.is_grey and not situation.is_top
+    return "cd" if mixes_slowly or wants_features or situation.for_dbm else "pcd"
 
 
 def _objection(method: str, rbm: RBM, settings: LayerSettings, situation: Situation) -> str | None:
@@ -95,6 +100,6 @@ def build_learner(rbm: RBM, settings: LayerSettings, situation: Situation, chain
     if method in ("discriminative", "hybrid"):
         return Discriminative(rbm, settings, situation.classes)
     if method == "cd":
-        return ContrastiveDivergence(rbm, settings, has_gaps=situation.has_gaps)
+        return ContrastiveDivergence(rbm, settings, has_gaps=situation.has_gaps, is_grey=situation.is_grey)
     persistent = PersistentDivergence if method == "pcd" else ParallelTempering
     return persistent(rbm, settings, chains, has_gaps=situation.has_gaps)

@@ -30,7 +30,8 @@ class ChainSettings(LoopSettings):
 
 class LayerSettings(ChainSettings):
     method: Method | Auto = "auto"
-    """The learner. `auto` is pcd, or cd for real-valued units, word counts and a DBM's pretraining."""
+    """The learner. `auto` is pcd, but cd for real-valued units, word counts, grey inputs below the top layer
+    and a DBM's pretraining."""
     temperatures: Count = 10
     """Rungs of the ladder, for `tempering`."""
     noise: Positive = 0.1

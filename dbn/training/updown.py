@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from dbn import kernels
 from dbn.models import DBN
-from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence
+from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence, is_grey
 from dbn.training.examples import Study
 from dbn.training.learning import ChainSettings, LayerSettings
 from dbn.training.loop import train
@@ -91,13 +91,13 @@ def up_down(net: DBN, study: Study, settings: UpDownSettings, session: Session) 
         epoch_range=(5, 300),
     )
     shared = LayerSettings(gibbs_steps=settings.gibbs_steps, centered=settings.centered)
+    grey = is_grey(net.layer_units[0], inputs.spread(1000))
     if settings.method == "cd":
-        top = ContrastiveDivergence(net.top, shared, has_gaps=rows.has_gaps)
+        top = ContrastiveDivergence(net.top, shared, has_gaps=rows.has_gaps, is_grey=grey and not net.layers)
     else:
         chains = session.ranks.share(plan.batch_size if settings.chains == "auto" else settings.chains)
         top = PersistentDivergence(net.top, shared, chains, has_gaps=rows.has_gaps)
     # Deviations stay as pretraining left them: the recognition weights are tuned to them.
     top.deviation = None
-    is_grey = not net.layer_units[0].is_state(inputs.spread(1000)).all()
-    objective = UpDown(net, top, dreams_means=is_grey, has_gaps=inputs.has_gaps)
+    objective = UpDown(net, top, dreams_means=grey, has_gaps=inputs.has_gaps)
     train("all layers", objective, rows, plan, session, deep_monitor(net, study, settings.track, session))
