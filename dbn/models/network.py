@@ -1,5 +1,6 @@
 """A generative model unrolled into a feed-forward network."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -108,7 +109,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def predict(self, generative: Generative, rows: Tensor) -> Tensor:
         """Logits, or standardised targets, for encoded rows. NaN marks a missing value."""
-        return self(self.inputs(generative, rows))
+        # In single precision the last digits of a row's result would depend on the size of its batch.
+        return copy.deepcopy(self).double()(self.inputs(generative, rows).double()).to(rows.dtype)
 
     def to_sequential(self) -> nn.Sequential:
         """Copies of the layers of a network without feedback, as plain torch.nn layers."""

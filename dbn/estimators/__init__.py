@@ -1,0 +1,6 @@
+"""scikit-learn estimators over the same stages that a YAML config runs."""
+
+from dbn.estimators.supervised import DBNClassifier, DBNRegressor
+from dbn.estimators.transformer import DBNTransformer
+
+__all__ = ["DBNClassifier", "DBNRegressor", "DBNTransformer"]

@@ -1,0 +1,158 @@
+"""What the estimators share: their arguments as a config, and scikit-learn's rules for inputs."""
+
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dbn.data import Dataset, split_dataset
+from dbn.data.dataset import as_inputs
+from dbn.errors import DBNError, DBNWarning
+from dbn.pipeline import stages
+from dbn.pipeline.config import build_config
+from dbn.pipeline.fitted import Fitted
+from dbn.pipeline.run import choose_device
+from dbn.training.session import Session
+
+VALID_FRACTION = 0.1
+
+
+def plain(value: Any) -> Any:
+    """An argument as YAML would give it. Parameter grids are often made of NumPy values."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def with_extras(name: str, settings: dict[str, Any], extras: Any) -> dict[str, Any]:
+    """One entry of `stages`. `extras` is the argument called `name`, and wins."""
+    if not isinstance(extras, Mapping | None):
+        raise DBNError(f"{name} should be None or a dict of that stage's settings, not {extras!r}.")
+    return {name: settings | dict(extras or {})}
+
+
+def _holds_words(values: np.ndarray) -> bool:
+    return values.dtype.kind in "OU" and any(isinstance(cell, str) for cell in values.flat)
+
+
+class DBNEstimator(BaseEstimator):
+    """Subclasses call `_inputs` on whatever they are given, and `_fit` with their stages."""
+
+    fitted_: Fitted
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int | Mapping[str, Any]] | int | str = "auto",
+        *,
+        visible: str = "auto",
+        columns: Mapping[str, str] | None = None,
+        method: str = "auto",
+        gibbs_steps: int | Sequence[int] = 1,
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        pretrain_epochs: int | str = "auto",
+        pretrain: Mapping[str, Any] | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.visible = visible
+        self.columns = columns
+        self.method = method
+        self.gibbs_steps = gibbs_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.pretrain_epochs = pretrain_epochs
+        self.pretrain = pretrain
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fitted_")
+
+    def _inputs(self, X: Any, *, reset: bool = False) -> Any:
+        """Checked rows. `reset` records their columns; otherwise the estimator must be fitted."""
+        if not reset:
+            check_is_fitted(self)
+        if isinstance(X, pd.DataFrame):
+            # The encoder matches columns by name, and so allows another order and extra ones.
+            if reset or not hasattr(self, "feature_names_in_"):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            return X
+        if isinstance(X, torch.Tensor | torch.utils.data.Dataset | np.memmap):
+            X = rows = as_inputs(X)
+        else:
+            cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
+            has_words = isinstance(cells, np.ndarray) and _holds_words(cells)
+            rows = check_array(
+                cells if has_words else X,
+                accept_sparse=True,
+                dtype=object if has_words else "numeric",
+                ensure_all_finite=False,
+                allow_nd=True,
+                estimator=self,
+            )
+        if reset or (rows.ndim == 2 and not self.fitted_.encoder.image_shape):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
+
+    def _seed(self) -> Any:
+        if isinstance(self.random_state, np.random.RandomState):
+            return self.random_state.randint(2**31 - 1)
+        return secrets.randbits(32) if self.random_state is None else self.random_state
+
+    def _pretrain_stage(self, **changes: Any) -> dict[str, Any]:
+        settings = {
+            name: getattr(self, name) for name in ("method", "gibbs_steps", "batch_size", "learning_rate")
+        }
+        return with_extras("pretrain", settings | {"epochs": self.pretrain_epochs} | changes, self.pretrain)
+
+    def _fit(
+        self,
+        dataset: Dataset,
+        entries: list[dict[str, Any]],
+        *,
+        start: Fitted | None = None,
+        stream: int = 0,
+        **data: Any,
+    ) -> None:
+        """Run the stages in `entries`, with the keywords as `data` settings. Each `stream` draws anew."""
+        stops_early = any(settings.get("patience") for entry in entries for settings in entry.values())
+        defaults = {"columns": self.columns or {}, "valid_fraction": VALID_FRACTION if stops_early else 0}
+        raw = {
+            "seed": self._seed(),
+            "device": self.device,
+            "data": defaults | data,
+            "model": {"hidden": self.hidden_layer_sizes, "visible": self.visible},
+            "stages": entries,
+        }
+        config = build_config(plain(raw))
+        seed = config.seed + stream
+        session = Session(seed, choose_device(config.device), draws_curves=False)
+        self.fitted_ = stages.fit(config, split_dataset(dataset, config.data, seed=seed), session, start)
+        for notice in [] if start else self.fitted_.encoder.notices:
+            warnings.warn(notice, DBNWarning, stacklevel=3)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
+        rows = self._inputs(X)
+        return self.fitted_.score_samples(rows)
+
+    def sample(self, n: int = 1, *, steps: int | None = None, seed: int | None = None) -> Any:
+        """`n` new rows in the original columns and units, each from its own chain of `steps` sweeps."""
+        check_is_fitted(self)
+        return self.fitted_.sample(n, steps=steps, seed=seed)
