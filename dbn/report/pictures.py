@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,7 +15,7 @@ Shape = tuple[int, ...]
 Limits = tuple[float, float]
 """The values that are drawn black and white."""
 
-_GRID_WIDTH, _TILE_SIDE, _GAP = 900, 64, 2
+_SHEET_SIDE, _TILE_SIDE, _GAP = 840, 64, 2
 _GAP_SHADE = 200
 _FRAME_MILLISECONDS = 150
 _NEGATIVE, _NEUTRAL, _POSITIVE = (33, 102, 172), (250, 250, 250), (178, 24, 43)
@@ -22,7 +23,7 @@ _MISSING = (240, 170, 40)
 
 
 def as_pixels(images: np.ndarray, shape: Shape) -> np.ndarray:
-    """(images, height, width, 1 or 3). Alpha is dropped, and any other stack of planes is laid out in a row."""
+    """(images, height, width, 1 or 3). Alpha is dropped; other stacks of planes lie side by side."""
     sides = [side for side in shape if side != 1]
     values = np.asarray(images, dtype=np.float32).reshape(-1, *[1] * (2 - len(sides)), *sides)
     if len(sides) == 3 and sides[2] in (3, 4):
@@ -47,49 +48,56 @@ def limits_of(images: np.ndarray) -> Limits:
     return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
 
 
-def _shaded(images: np.ndarray, shape: Shape, limits: Limits) -> np.ndarray:
+def image_tiles(images: np.ndarray, shape: Shape, limits: Limits) -> np.ndarray:
+    """RGB bytes, (images, height, width, 3). Missing pixels are orange."""
     pixels, (black, white) = as_pixels(images, shape), limits
     shades = np.nan_to_num((pixels - black) / (white - black)).clip(0, 1) * 255
     gaps = np.isnan(pixels).any(-1, keepdims=True)
     return np.where(gaps, _MISSING, shades.round()).astype(np.uint8)
 
 
-def _tiled(tiles: np.ndarray, columns: int | None) -> Image.Image:
+def signed_tiles(values: np.ndarray, shape: Shape) -> np.ndarray:
+    """Like `image_tiles`, each on its own scale: blue to red, or around grey if they have colour."""
+    pixels = as_pixels(values, shape)
+    signed = np.nan_to_num(pixels / np.abs(pixels).max(axis=(1, 2, 3), keepdims=True).clip(1e-30))
+    if pixels.shape[-1] == 3:
+        return (127.5 * (1 + signed)).round().astype(np.uint8)
+    tiles = _NEUTRAL + np.abs(signed) * (np.where(signed > 0, _POSITIVE, _NEGATIVE) - _NEUTRAL)
+    return tiles.round().astype(np.uint8)
+
+
+def _in_rows(tiles: np.ndarray, columns: int | None = None) -> list[np.ndarray]:
     count, height, width, _ = tiles.shape
-    columns = columns or min(count, math.ceil(math.sqrt(count * height / width)))
-    zoom = max(
-        1, min(_TILE_SIDE // min(height, width), _GRID_WIDTH // (columns * width), _GRID_WIDTH // height)
-    )
+    columns = columns or math.ceil(math.sqrt(count * height / width))
+    return [tiles[start : start + columns] for start in range(0, count, columns)]
+
+
+def _sheet(rows: Sequence[np.ndarray]) -> Image.Image:
+    (_, height, width, _), columns = rows[0].shape, max(map(len, rows))
+    zoom = max(1, min(_TILE_SIDE // min(height, width), _SHEET_SIDE // max(columns * width, height)))
     across, down = width * zoom + _GAP, height * zoom + _GAP
-    sheet = np.full(
-        (math.ceil(count / columns) * down + _GAP, columns * across + _GAP, 3), _GAP_SHADE, np.uint8
-    )
-    for place, tile in enumerate(tiles):
-        top, left = _GAP + place // columns * down, _GAP + place % columns * across
-        sheet[top : top + height * zoom, left : left + width * zoom] = tile.repeat(zoom, 0).repeat(zoom, 1)
+    sheet = np.full((len(rows) * down + _GAP, columns * across + _GAP, 3), _GAP_SHADE, np.uint8)
+    for row, tiles in enumerate(rows):
+        for column, tile in enumerate(tiles.repeat(zoom, 1).repeat(zoom, 2)):
+            top, left = _GAP + row * down, _GAP + column * across
+            sheet[top : top + height * zoom, left : left + width * zoom] = tile
     return Image.fromarray(sheet)
 
 
-def _saved(image: Image.Image, kind: str, **options: object) -> bytes:
+def _saved(image: Image.Image, kind: str, **options: Any) -> bytes:
     file = BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
 
 
-def grid(images: np.ndarray, shape: Shape, columns: int | None = None, limits: Limits | None = None) -> bytes:
-    """A PNG of the images, row by row, enlarged without blur. Missing pixels are orange."""
-    return _saved(_tiled(_shaded(images, shape, limits or limits_of(images)), columns), "PNG")
+def sheet(rows: Sequence[np.ndarray]) -> bytes:
+    """A PNG of rows of tiles, which may differ in length. Small tiles are enlarged without blur."""
+    return _saved(_sheet(rows), "PNG")
 
 
-def filter_grid(weights: np.ndarray, shape: Shape, columns: int) -> bytes:
-    """A PNG of signed images, each on its own scale: blue to red, or around grey if they have colour."""
-    pixels = as_pixels(weights, shape)
-    signed = pixels / np.abs(pixels).max(axis=(1, 2, 3), keepdims=True).clip(1e-30)
-    if pixels.shape[-1] == 3:
-        tiles = 127.5 * (1 + signed)
-    else:
-        tiles = _NEUTRAL + np.abs(signed) * (np.where(signed > 0, _POSITIVE, _NEGATIVE) - _NEUTRAL)
-    return _saved(_tiled(tiles.round().astype(np.uint8), columns), "PNG")
+def grid(tiles: np.ndarray, columns: int | None = None) -> bytes:
+    """A PNG of the tiles, row by row; by default about square."""
+    return sheet(_in_rows(tiles, columns))
 
 
 def animation(
@@ -97,10 +105,10 @@ def animation(
 ) -> bytes:
     """A looping GIF with one grid for each frame, all on one scale."""
     limits = limits or limits_of(np.array([limits_of(frame) for frame in frames]))
-    sheets = [_tiled(_shaded(frame, shape, limits), columns) for frame in frames]
+    sheets = [_sheet(_in_rows(image_tiles(frame, shape, limits), columns)) for frame in frames]
     if as_pixels(frames[0], shape).shape[-1] == 1:
         # Grey frames need no palette, which is slow to choose.
-        sheets = [sheet.convert("L") for sheet in sheets]
+        sheets = [one.convert("L") for one in sheets]
     options = {"save_all": True, "duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
     return _saved(sheets[0], "GIF", append_images=sheets[1:], **options)
 
@@ -112,7 +120,7 @@ def write_bytes(content: bytes, path: str | Path) -> None:
 
 def write_grid(images: np.ndarray, shape: Shape, path: str | Path) -> None:
     """`images` has any range, and is grey or colour with the channels first or last."""
-    write_bytes(grid(images, shape), path)
+    write_bytes(grid(image_tiles(images, shape, limits_of(images))), path)
 
 
 def write_animation(frames: Sequence[np.ndarray], shape: Shape, path: str | Path) -> None:

@@ -1,0 +1,81 @@
+"""The figures at the top of the page, each with what it is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dbn.report.blocks import Block, Card, Table, counted, number
+from dbn.report.findings import Findings
+
+_KINDS = {"bound": "Lower bound", "estimate": "Estimate", "exact": "Exact"}
+_LIKELIHOODS = {
+    "log_likelihood": "log-likelihood",
+    "first_rbm_log_likelihood": "log-likelihood, first RBM alone",
+}
+SPLITS = {"train": "training", "valid": "validation", "test": "test", "unlabeled": "unlabelled"}
+
+
+def _with_error(estimate: dict[str, Any]) -> str:
+    value, error = estimate["value"], estimate["stderr"]
+    if not error:
+        return f"{value:.2f}"
+    return f"{value:.2f} ± {error:.2f}" if error >= 0.01 else f"{value:.3f} ± {max(error, 0.001):.3f}"
+
+
+def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
+    yield f"Nats a row, over {counted(estimate['rows'], 'row')}; higher is better."
+    yield f"{_KINDS[estimate['kind']]}. Method: {estimate['method']}."
+    error = "The ± is one Monte Carlo standard error." if estimate["stderr"] else "No Monte Carlo error."
+    spread = estimate.get("row_stderr")
+    yield error + (f" The choice of rows adds ± {spread:.2g}." if spread else "")
+    if reverse := estimate.get("reverse"):
+        yield f"Reverse AIS gives {_with_error(reverse)}."
+    yield f"Binarisation: {estimate.get('binarization', 'none, the data is real-valued')}."
+
+
+def _cards(results: dict[str, Any]) -> Iterator[Card]:
+    split = SPLITS[results["split"]].capitalize()
+    seen = ["The model was trained on these rows, so this flatters it."] * (results["split"] == "train")
+    source = f"Predicted by the {results.get('predicted_by')}."
+    if "error" in results:
+        labelled = sum(one["rows"] for one in results["by_class"])
+        notes = [f"The share of {counted(labelled, 'row')} given a wrong label.", source]
+        if "error_of_label_units" in results:
+            notes.append(f"The label units alone: {results['error_of_label_units']:.2%}.")
+        if "error_without_pretraining" in results:
+            notes.append(f"Without pretraining: {results['error_without_pretraining']:.2%}.")
+        yield Card(f"{split} error", f"{results['error']:.2%}", notes + seen)
+    if "rmse" in results:
+        notes = ["Root mean squared error, in the target's units.", source]
+        if "r2" in results:
+            notes.append(f"R² is {results['r2']:.3f}: 1 is perfect, and 0 is as good as the mean.")
+        if "rmse_without_pretraining" in results:
+            notes.append(f"Without pretraining: {number(results['rmse_without_pretraining'])}.")
+        yield Card(f"{split} RMSE", number(results["rmse"]), notes + seen)
+    for key, name in _LIKELIHOODS.items():
+        if estimate := results.get(key):
+            figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate).replace("-", "−")
+            yield Card(f"{split} {name}", figure, [*_likelihood_notes(estimate), *seen])
+    if "no_likelihood" in results:
+        yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])
+
+
+def headline(findings: Findings) -> list[Card]:
+    """The figures of the last `evaluate` stage."""
+    return [card for results in list(findings.results.values())[-1:] for card in _cards(results)]
+
+
+def evaluations(findings: Findings) -> Iterator[Block]:
+    if len(findings.results) < 2:
+        return
+    # A stage's title says nothing of when it ran, so name the training that came before it.
+    before, trained = {}, "nothing"
+    for record in findings.history:
+        trained = record["stage"] if "epoch" in record else trained
+        before[record["stage"]] = trained
+    rows = [
+        [before.get(stage, stage), card.title, card.figure, " ".join(card.notes)]
+        for stage, results in findings.results.items()
+        for card in _cards(results)
+    ]
+    caption = "What each evaluate stage found, in order. The figures at the top are those of the last one."
+    yield Table("Stage by stage", caption, ["After", "Figure", "Value", "What it is"], rows)
