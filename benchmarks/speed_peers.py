@@ -1,0 +1,264 @@
+"""The same jobs in this package and in its peers. Making a job is not timed; calling it with a count is.
+
+A peer that cannot do a job gives None. All work in float32.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+import dbn
+
+Job = Callable[[int], object]
+RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Training:
+    """Greedy training. A job's count is the number of updates of each layer."""
+
+    data: Tensor
+    hidden: tuple[int, ...]
+    batch: int
+    method: str = "pcd"
+    steps: int = 1
+
+    def rows_and_epochs(self, updates: int) -> tuple[Tensor, int]:
+        rows = self.data[: updates * self.batch]
+        epochs, left = divmod(updates * self.batch, len(rows))
+        assert not left, "the updates must make whole epochs"
+        return rows, epochs
+
+
+class Contender:
+    name: str
+    module: str
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job | None:
+        """The count is of sweeps."""
+        return None
+
+    def ais(self, rbm: dbn.RBM, runs: int) -> Job | None:
+        """The count is of temperatures."""
+        return None
+
+    def train(self, task: Training) -> Job | None:
+        return None
+
+
+def parameters(rbm: dbn.RBM) -> tuple[Tensor, Tensor, Tensor]:
+    return rbm.weight.detach().clone(), rbm.visible_bias.detach().clone(), rbm.hidden_bias.detach().clone()
+
+
+class Ours(Contender):
+    """The public API with its defaults: Adam, centering, weight decay, and the pilot runs of AIS."""
+
+    name, module = "dbn", "dbn"
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
+        generator = torch.Generator().manual_seed(0)
+        return lambda sweeps: rbm.gibbs(start, steps=sweeps, generator=generator)
+
+    def ais(self, rbm: dbn.RBM, runs: int) -> Job:
+        generator = torch.Generator().manual_seed(0)
+        return lambda count: dbn.log_partition(
+            rbm, method="ais", runs=runs, temperatures=count, generator=generator
+        )
+
+    def train(self, task: Training) -> Callable[[int], dbn.DBNTransformer]:
+        def fit(updates: int) -> dbn.DBNTransformer:
+            rows, epochs = task.rows_and_epochs(updates)
+            settings = {"method": task.method, "gibbs_steps": task.steps, "batch_size": task.batch}
+            estimator = dbn.DBNTransformer(task.hidden, pretrain_epochs=epochs, device="cpu", **settings)
+            return estimator.fit(rows.numpy())
+
+        return fit
+
+
+class ScikitLearn(Contender):
+    """BernoulliRBM knows only PCD-1, by plain gradient steps and without shuffling."""
+
+    name, module = "scikit-learn", "sklearn.neural_network"
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
+        from sklearn.neural_network import BernoulliRBM
+
+        model = BernoulliRBM(random_state=0)
+        weight, model.intercept_visible_, model.intercept_hidden_ = (p.numpy() for p in parameters(rbm))
+        model.components_ = weight.T
+
+        def run(sweeps: int) -> None:
+            visible = start.numpy()
+            for _ in range(sweeps):
+                visible = model.gibbs(visible)
+
+        return run
+
+    def train(self, task: Training) -> Job | None:
+        from sklearn.neural_network import BernoulliRBM
+
+        def fit(updates: int) -> None:
+            rows, epochs = task.rows_and_epochs(updates)
+            values = rows.numpy()
+            for layer, size in enumerate(task.hidden, 1):
+                model = BernoulliRBM(size, learning_rate=RATE, batch_size=task.batch, n_iter=epochs)
+                model.set_params(random_state=0).fit(values)
+                values = model.transform(values) if layer < len(task.hidden) else values
+
+        return fit if task.steps == 1 else None
+
+
+class Learnergy(Contender):
+    """It knows only CD, which takes the same products as PCD. Its pseudo-likelihood a batch is left out."""
+
+    name, module = "learnergy", "learnergy.models.deep"
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
+        from learnergy.models.bernoulli import RBM
+
+        model = RBM(*rbm.weight.shape)
+        model.W.data, model.a.data, model.b.data = parameters(rbm)
+
+        @torch.no_grad()
+        def run(sweeps: int) -> None:
+            model.steps = sweeps
+            model.gibbs_sampling(start)
+
+        return run
+
+    def train(self, task: Training) -> Job:
+        from learnergy.models.deep import DBN
+
+        def fit(updates: int) -> None:
+            (rows, epochs), depth = task.rows_and_epochs(updates), len(task.hidden)
+            settings = {
+                "steps": task.steps,
+                "learning_rate": RATE,
+                "momentum": 0,
+                "decay": 0,
+                "temperature": 1,
+            }
+            settings = {name: (value,) * depth for name, value in settings.items()}
+            net = DBN(("bernoulli",) * depth, rows.shape[1], task.hidden, **settings)
+            for model in net.models:
+                model.pseudo_likelihood = lambda samples: torch.zeros(())
+            dataset = torch.utils.data.TensorDataset(rows, torch.zeros(len(rows)))
+            net.fit(dataset, batch_size=task.batch, epochs=(epochs,) * depth)
+
+        return fit
+
+
+class Rbms(Contender):
+    """The body of its training loop, without the HDF5 file that the loop rewrites after every update."""
+
+    name, module = "rbms", "rbms.training.pcd"
+
+    def _model(self, rbm: dbn.RBM):
+        from rbms.bernoulli_bernoulli.classes import BBRBM
+
+        return BBRBM(*parameters(rbm))
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
+        model, chains = self._model(rbm), {"visible": start, "weights": torch.ones(len(start))}
+        return lambda sweeps: model.sample_state(chains, sweeps)
+
+    def ais(self, rbm: dbn.RBM, runs: int) -> Job:
+        from rbms.partition_function.ais import compute_partition_function_ais
+
+        model = self._model(rbm)
+        return lambda count: compute_partition_function_ais(runs, count, model)
+
+    def train(self, task: Training) -> Job | None:
+        from rbms.training.pcd import fit_batch_pcd
+
+        @torch.no_grad()
+        def fit(updates: int) -> None:
+            rows, epochs = task.rows_and_epochs(updates)
+            model, weights = self._model(dbn.RBM(rows.shape[1], task.hidden[0])), torch.ones(task.batch)
+            model.init_grad()
+            optimizer = torch.optim.SGD(model.parameters(), lr=RATE, maximize=True)
+            chains = model.init_chains(task.batch)
+            for batch in shuffled(rows, task.batch, epochs):
+                if task.method == "cd":
+                    # Its sampler draws the hidden states anew, so `init_chains` here would be wasted work.
+                    chains = {"visible": batch, "weights": weights}
+                optimizer.zero_grad(set_to_none=False)
+                chains, _ = fit_batch_pcd((batch, weights), chains, model, task.steps, beta=1.0)
+                optimizer.step()
+
+        return fit if len(task.hidden) == 1 else None
+
+
+def shuffled(rows: Tensor, batch: int, epochs: int):
+    for _ in range(epochs):
+        for indices in torch.randperm(len(rows)).split(batch):
+            yield rows.index_select(0, indices)
+
+
+def draw(probability: Tensor) -> Tensor:
+    """Several times faster than torch.bernoulli."""
+    return torch.rand_like(probability).lt_(probability)
+
+
+class PlainTorch(Contender):
+    """The least dense work that does each job: in place, with plain gradient steps and no centering."""
+
+    name, module = "plain torch", "torch"
+
+    def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
+        weight, visible_bias, hidden_bias = parameters(rbm)
+
+        def run(sweeps: int) -> None:
+            visible = start
+            for _ in range(sweeps):
+                hidden = draw(torch.addmm(hidden_bias, visible, weight).sigmoid_())
+                visible = draw(torch.addmm(visible_bias, hidden, weight.T).sigmoid_())
+
+        return run
+
+    def ais(self, rbm: dbn.RBM, runs: int) -> Job:
+        weight, visible_bias, hidden_bias = parameters(rbm)
+
+        def run(count: int) -> Tensor:
+            visible = draw(visible_bias.sigmoid().repeat(runs, 1))
+            log_weights = torch.zeros(runs, dtype=torch.float64)
+            for before, beta in pairwise(np.linspace(0, 1, count).tolist()):
+                field = torch.addmm(hidden_bias, visible, weight)
+                tempered = beta * field
+                log_weights += (softplus(tempered) - softplus(before * field)).sum(1)
+                hidden = draw(tempered.sigmoid_())
+                visible = draw(torch.addmm(visible_bias, hidden, weight.T, alpha=beta).sigmoid_())
+            return log_weights.logsumexp(0)
+
+        return run
+
+    def train(self, task: Training) -> Job:
+        def fit(updates: int) -> None:
+            rows, epochs = task.rows_and_epochs(updates)
+            for layer, size in enumerate(task.hidden, 1):
+                weight, hidden_bias = self._train_layer(task, rows, size, epochs)
+                rows = torch.addmm(hidden_bias, rows, weight).sigmoid_() if layer < len(task.hidden) else rows
+
+        return fit
+
+    def _train_layer(self, task: Training, rows: Tensor, size: int, epochs: int) -> tuple[Tensor, Tensor]:
+        weight, visible_bias, hidden_bias = parameters(dbn.RBM(rows.shape[1], size))
+        means, rate = torch.zeros(task.batch, size), RATE / task.batch
+        for batch in shuffled(rows, task.batch, epochs):
+            data_means = torch.addmm(hidden_bias, batch, weight).sigmoid_()
+            means = data_means if task.method == "cd" else means
+            for _ in range(task.steps):
+                visible = draw(torch.addmm(visible_bias, draw(means), weight.T).sigmoid_())
+                means = torch.addmm(hidden_bias, visible, weight).sigmoid_()
+            weight.addmm_(batch.T, data_means, alpha=rate).addmm_(visible.T, means, alpha=-rate)
+            visible_bias.add_((batch - visible).sum(0), alpha=rate)
+            hidden_bias.add_((data_means - means).sum(0), alpha=rate)
+        return weight, hidden_bias
+
+
+OURS, PLAIN, LIBRARIES = Ours(), PlainTorch(), (ScikitLearn(), Learnergy(), Rbms())
