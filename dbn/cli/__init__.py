@@ -2,9 +2,10 @@
 
 from dbn.cli.group import main
 from dbn.cli.querying import evaluate, impute, predict, sample, score, transform
+from dbn.cli.recommending import recommend
 from dbn.cli.training import init, recipes, train
 
-for _command in (init, train, recipes, predict, transform, sample, impute, score, evaluate):
+for _command in (init, train, recipes, predict, transform, sample, impute, score, recommend, evaluate):
     main.add_command(_command)
 
 __all__ = ["main"]

@@ -25,21 +25,25 @@ def _on_data(formats: str) -> Callable[[Any], click.Command]:
     return decorate
 
 
-def _open(run: str, out: Path, data: str | None = None) -> Any:
+def _open(run: str, out: Path, data: str | None = None, *, takes_ratings: bool = False) -> Any:
     from dbn.pipeline.exports import check_destination
+    from dbn.ratings.recommender import NOT_FOR_RATINGS, Recommender
 
     if data is not None and out.exists() and Path(data).exists() and out.samefile(data):
         raise DBNError(f"--out is the data file itself, {out}. Choose another name.")
     check_destination(out, pictures=data is None)
-    return dbn.load(run, device="auto")
+    fitted = dbn.load(run, device="auto")
+    if isinstance(fitted, Recommender) and not takes_ratings:
+        raise DBNError(NOT_FOR_RATINGS)
+    return fitted
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
 def predict(run: str, data: str, out: Path) -> None:
-    """Predict the target of each row, with class probabilities."""
+    """Predict the target of each row, with class probabilities, or the rating of each pair."""
     from dbn.pipeline.exports import export_predictions
 
-    export_predictions(_open(run, out, data), data, out)
+    export_predictions(_open(run, out, data, takes_ratings=True), data, out)
 
 
 @_on_data(f"An .npy array, or a {_TABLES} table")

@@ -54,16 +54,28 @@ def recipes(name: str | None) -> None:
 @click.option(
     "--target", multiple=True, metavar="COLUMN", help="The column to predict. Repeat it for several."
 )
+@click.option("--user", metavar="COLUMN", help="For a recommender: the column of user ids.")
+@click.option("--item", metavar="COLUMN", help="For a recommender: the column of item ids.")
+@click.option("--rating", metavar="COLUMN", help="For a recommender: the column of ratings, if there is one.")
 @click.option("--encoding", help="The text encoding of a CSV file, such as cp1252, if it is not UTF-8.")
 @click.option("--out", required=True, type=Path, metavar="CONFIG", help="The YAML file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace CONFIG if it exists.")
-def init(data: str, target: tuple[str, ...], encoding: str | None, out: Path, overwrite: bool) -> None:
+def init(
+    data: str, target: tuple[str, ...], encoding: str | None, out: Path, overwrite: bool, **roles: str | None
+) -> None:
     """Write a commented config for your own data."""
     if out.exists() and not overwrite:
         raise DBNError(f"{out} exists. Choose another name, or add --overwrite.")
+    columns = {role: name for role in ("user", "item", "rating") if (name := roles[role]) is not None}
+    if columns and (target or not {"user", "item"} <= set(columns)):
+        raise DBNError("A recommender takes --user and --item, perhaps --rating, and no --target.")
     from dbn.pipeline.starter import starter_config
+    from dbn.ratings.starter import starter_ratings_config
 
-    text, summary = starter_config(data, list(target), encoding, out.parent)
+    if columns:
+        text, summary = starter_ratings_config(data, columns, encoding, out.parent)
+    else:
+        text, summary = starter_config(data, list(target), encoding, out.parent)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, encoding="utf-8")
     click.echo(summary)

@@ -12,6 +12,7 @@ from dbn.data.tables import TABLE_SUFFIXES, format_of
 from dbn.errors import DBNError
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.sampling import SampleSettings, chain_frames
+from dbn.ratings.recommender import Recommender
 from dbn.storage.files import atomically
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -62,9 +63,12 @@ def export_features(fitted: Fitted, data: str, layer: int | None, path: Path) ->
         write_values(np.concatenate(list(chunks)), path, "feature_")
 
 
-def export_predictions(fitted: Fitted, data: str, path: Path) -> None:
+def export_predictions(fitted: Fitted | Recommender, data: str, path: Path) -> None:
     if format_of(path) == ".npy":
         write_values(fitted.predict(data), path)
+        return
+    if isinstance(fitted, Recommender):
+        write_table(fitted.predictions(data), path)
         return
     outputs, target = fitted.outputs(fitted.rows_of(data)), fitted.target
     assert target is not None

@@ -11,13 +11,16 @@ import torch
 
 from dbn.data import load_splits
 from dbn.errors import DBNError
-from dbn.pipeline.config import build_config, load_config
+from dbn.pipeline.config import build_config, load_config, read_source
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.folder import RunFolder
 from dbn.pipeline.model_file import restore_fitted
 from dbn.pipeline.progress import Progress
 from dbn.pipeline.stages import Pipeline
 from dbn.ranks import launched_ranks
+from dbn.ratings.config import is_ratings_config, load_ratings_config
+from dbn.ratings.recommender import Recommender, restore_recommender
+from dbn.ratings.run import train_recommender
 from dbn.storage.checkpoints import CheckpointFolder
 from dbn.storage.files import read_tensors
 from dbn.training.session import Session
@@ -48,7 +51,9 @@ def load(path: str | Path, *, device: str = "cpu") -> Any:
             )
             raise DBNError(f"{path} holds no {folder.model.name}. {advice}".strip())
         path = folder.model
-    return restore_fitted(*read_tensors(path, "model"), path, choose_device(device))
+    tensors, facts = read_tensors(path, "model")
+    restore = restore_recommender if "ratings" in facts else restore_fitted
+    return restore(tensors, facts, path, choose_device(device))
 
 
 def train(
@@ -70,10 +75,15 @@ def train(
     resume, overwrite : what to do if `out` already holds a run.
     quiet : print no progress.
     """
-    settings = load_config(config, overrides)
     folder = None if out is None else RunFolder(out)
     if folder is None and resume:
         raise DBNError("To resume, give the run's folder as `out`.")
+    raw, home = read_source(config)
+    if is_ratings_config(raw, overrides):
+        own = load_ratings_config(raw, home, overrides or {})
+        device = choose_device(own.device)
+        return train_recommender(own, folder, device, resume=resume, overwrite=overwrite, quiet=quiet)
+    settings = load_config(config, overrides)
     source = settings.model.start_from
     if folder and source and folder.path.resolve() in (source, source.parent):
         raise DBNError("model.start_from is the run folder itself. Write the new run to another folder.")
@@ -91,6 +101,8 @@ def train(
         progress = Progress(quiet=quiet or not ranks.is_first)
         session = Session(settings.seed, device, ranks, observer=progress)
         start = None if source is None else load(source, device=str(device))
+        if isinstance(start, Recommender):
+            raise DBNError("model.start_from is a ratings run, which no other run can start from.")
         pipeline = Pipeline(settings, load_splits(settings.data, seed=settings.seed), session, start)
         _introduce(pipeline, progress)
         if folder is None:
@@ -106,6 +118,8 @@ def train(
 
 
 def _with_defaults(stored: Any) -> dict[str, Any]:
+    if is_ratings_config(stored):
+        raise DBNError("This folder holds a ratings run. Start again with --overwrite.")
     return build_config(stored).to_dict()
 
 

@@ -1,0 +1,70 @@
+"""RMSE, recall@k and nDCG@k on held-out ratings, beside a bias and a popularity baseline."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dbn.ratings.config import RatingsEvaluate
+from dbn.ratings.matrix import Matrix
+from dbn.ratings.system import Coded, System
+
+_CHUNK_VALUES = 2**21
+
+
+def rmse(system: System, held_out: Coded, *, biases_only: bool = False) -> float:
+    return float(
+        np.sqrt(np.mean((system.predict(held_out, biases_only=biases_only) - held_out.ratings) ** 2))
+    )
+
+
+def wanted_items(system: System, held_out: Coded, max_users: int) -> tuple[Tensor, Matrix]:
+    """Known users who like some held-out item, picked evenly, and a row of those items for each."""
+    is_liked = torch.tensor(held_out.ratings >= system.scale.mean, device=system.device)
+    liked = held_out.where(is_liked & (held_out.users >= 0))
+    users, places = liked.users.unique(return_inverse=True)
+    count = min(len(users), max_users)
+    picked = torch.arange(count, device=system.device) * len(users) // max(count, 1)
+    return users[picked], Matrix.of(places, liked.items, torch.zeros_like(places), len(users)).take(picked)
+
+
+@torch.no_grad()
+def ranking_scores(
+    system: System, score: Callable[[Matrix], Tensor], users: Tensor, wanted: Matrix, k: int
+) -> tuple[float, float]:
+    """Mean recall@k and nDCG@k. Every item outside a user's training ratings competes."""
+    discounts = 1 / torch.arange(2, k + 2, device=system.device).log2()
+    recall = ndcg = 0.0
+    for chunk in torch.arange(len(users), device=system.device).split(
+        max(1, _CHUNK_VALUES // system.item_count)
+    ):
+        taken, targets = system.history.take(users[chunk]), wanted.take(chunk)
+        scores = score(taken)
+        scores[taken.rows, taken.columns] = -torch.inf
+        # A wanted item that the model has never met cannot be hit, but still counts as wanted.
+        reachable = targets.where(targets.columns >= 0)
+        relevant = torch.zeros_like(scores)
+        relevant[reachable.rows, reachable.columns] = 1
+        hits = relevant.gather(1, scores.topk(min(k, system.item_count)).indices)
+        recall += (hits.sum(1) / targets.sizes).sum().item()
+        ideal = discounts.cumsum(0)[targets.sizes.clamp(max=k) - 1]
+        ndcg += (hits @ discounts[: hits.shape[1]] / ideal).sum().item()
+    return recall / len(users), ndcg / len(users)
+
+
+def evaluate(system: System, held_out: Coded, settings: RatingsEvaluate) -> dict[str, Any]:
+    results: dict[str, Any] = {"rows": len(held_out), "unknown_rows": int((~held_out.is_known).sum())}
+    if system.rbm is not None:
+        results |= {"rmse": rmse(system, held_out), "bias_rmse": rmse(system, held_out, biases_only=True)}
+    users, wanted = wanted_items(system, held_out, settings.max_users)
+    results["ranked_users"] = len(users)
+    rankers: dict[str, Callable[[Matrix], Tensor]] = {
+        "": system.choices,
+        "popularity_": lambda taken: system.popularity.repeat(len(taken), 1),
+    }
+    for prefix, score in rankers.items() if len(users) else ():
+        recall, ndcg = ranking_scores(system, score, users, wanted, settings.k)
+        results |= {f"{prefix}recall@{settings.k}": recall, f"{prefix}ndcg@{settings.k}": ndcg}
+    return results
