@@ -125,9 +125,17 @@ class Pipeline:
         model = self.fitted.model
         # With no new layer to train, the inherited ones are trained further.
         self.kept %= len(self.stack)
-        for_dbm = isinstance(model, DBM)
+        names = set(self.config.stage_names)
+        for_features = bool(names & {"finetune", "autoencoder"}) and not names & {"sample", "updown"}
         pretrain(
-            self.stack, self.study, settings, session, classes=self.classes, for_dbm=for_dbm, kept=self.kept
+            self.stack,
+            self.study,
+            settings,
+            session,
+            classes=self.classes,
+            for_dbm=isinstance(model, DBM),
+            for_features=for_features,
+            kept=self.kept,
         )
         if isinstance(model, DBM):
             compose(model, self.stack)

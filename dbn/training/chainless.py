@@ -26,6 +26,7 @@ class RBMLoss(LossObjective):
         super().step(batch, optimizer, progress, generator)
         if self.deviation:
             self.deviation.limit()
+            self.deviation.squeeze(progress)
         keep_normalizable(self.rbm)
 
 

@@ -59,6 +59,7 @@ class ContrastiveDivergence(Objective):
         chains = self.model_states(visible, field, scheduled(self.settings.gibbs_steps, progress), generator)
         if self.deviation:
             self.deviation.ascend(visible, maths.visible_field(data[1]), optimizer)
+            self.deviation.squeeze(progress)
         offsets = self.state if self.settings.centered else None
         biases = maths.visible_bias, maths.hidden_bias
         ascend_likelihood([maths.link], biases, data, chains, optimizer, offsets, self.sparsity)

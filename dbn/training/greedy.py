@@ -53,7 +53,7 @@ def layer_plan(rbm: RBM, settings: LayerSettings, rows: int) -> Plan:
 
 
 def _situations(depth: int, examples: Examples, classes: int, for_dbm: bool) -> list[Situation]:
-    situations = [Situation(for_dbm=for_dbm and depth > 1, is_top=k == depth - 1) for k in range(depth)]
+    situations = [Situation(for_dbm=for_dbm and depth > 1, is_sampled=k == depth - 1) for k in range(depth)]
     situations[0] = replace(situations[0], missing_values=examples.inputs.has_gaps)
     if classes:
         missing = examples.targets is None or bool(examples.targets.isnan().any())
@@ -114,14 +114,17 @@ def pretrain(
     *,
     classes: int = 0,
     for_dbm: bool = False,
+    for_features: bool = False,
     kept: int = 0,
 ) -> None:
     """Train the stack in place, bottom first. An RBM that has never seen data starts at its marginals.
 
-    `for_dbm` doubles the inputs as `compose` expects. The lowest `kept` RBMs are left as they are.
+    `for_dbm` doubles the inputs as `compose` expects. `for_features` says that nothing will be sampled,
+    which changes the `auto` method. The lowest `kept` RBMs are left as they are.
     """
     check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)
     situations = _situations(len(rbms), study.train, classes, for_dbm)
+    situations[-1] = replace(situations[-1], is_sampled=not for_features)
     shown = study
     for index, (rbm, situation) in enumerate(zip(rbms, situations, strict=True)):
         own = settings.for_layer(index)
@@ -153,8 +156,7 @@ def _train_layer(
     if situation.for_dbm:
         objective = _doubled(rbm, settings, situation, *place)
     else:
-        chains = session.ranks.share(plan.batch_size if settings.chains == "auto" else settings.chains)
-        objective = build_learner(rbm, settings, situation, chains)
+        objective = build_learner(rbm, settings, situation, plan.batch_size, session.ranks)
         stops = bool(settings.patience)
         monitor = rbm_monitor(rbm, study, situation.classes, settings.track, session, stops=stops)
     train(f"layer {place[0] + 1}", objective, rows, plan, session, monitor)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dbn.errors import DBNError
 from dbn.models import RBM
+from dbn.ranks import Ranks
 from dbn.training.chainless import (
     DenoisingScoreMatching,
     ExactLikelihood,
@@ -15,8 +16,10 @@ from dbn.training.contrastive import ContrastiveDivergence, ParallelTempering, P
 from dbn.training.discriminative import Discriminative
 from dbn.training.learning import LayerSettings
 from dbn.training.objective import Objective
+from dbn.training.real_units import has_few_real_units
 
 MAX_EXACT_STATES = 2**16
+_LADDERS = 20
 _SAMPLERS = ("cd", "pcd", "tempering")
 _CHAINLESS = {
     "exact": ExactLikelihood,
@@ -37,7 +40,8 @@ class Situation:
     for_dbm: bool = False
     is_grey: bool = False
     """Whether the inputs lie between the states of the visible units, as probabilities do."""
-    is_top: bool = True
+    is_sampled: bool = True
+    """Whether the RBM serves as a density, as a top one does, or only to give features."""
 
     @property
     def has_gaps(self) -> bool:
@@ -51,10 +55,13 @@ def _families(rbm: RBM) -> set[str]:
 def chosen_method(rbm: RBM, settings: LayerSettings, situation: Situation) -> str:
     if settings.method != "auto":
         return settings.method
-    mixes_slowly = rbm.visible.is_real or rbm.hidden_units.is_real or "multinomial" in _families(rbm)
-    # Only the top RBM is ever sampled from; below it, CD makes the sharper features of grey inputs.
-    wants_features = situation.is_grey and not situation.is_top
-    return "cd" if mixes_slowly or wants_features or situation.for_dbm else "pcd"
+    if situation.for_dbm or rbm.hidden_units.is_real or "multinomial" in _families(rbm):
+        return "cd"
+    if rbm.visible.is_real:
+        # Persistent chains stick in one cluster, and CD cannot weigh clusters against each other.
+        return "tempering" if situation.is_sampled and has_few_real_units(rbm.visible) else "cd"
+    # CD makes the sharper features of grey inputs, and PCD the better density.
+    return "cd" if situation.is_grey and not situation.is_sampled else "pcd"
 
 
 def _objection(method: str, rbm: RBM, settings: LayerSettings, situation: Situation) -> str | None:
@@ -93,7 +100,9 @@ def check_learner(number: int, rbm: RBM, settings: LayerSettings, situation: Sit
         )
 
 
-def build_learner(rbm: RBM, settings: LayerSettings, situation: Situation, chains: int) -> Objective:
+def build_learner(
+    rbm: RBM, settings: LayerSettings, situation: Situation, batch_size: int, ranks: Ranks
+) -> Objective:
     method = chosen_method(rbm, settings, situation)
     if method in _CHAINLESS:
         return _CHAINLESS[method](rbm, settings)
@@ -102,4 +111,6 @@ def build_learner(rbm: RBM, settings: LayerSettings, situation: Situation, chain
     if method == "cd":
         return ContrastiveDivergence(rbm, settings, has_gaps=situation.has_gaps, is_grey=situation.is_grey)
     persistent = PersistentDivergence if method == "pcd" else ParallelTempering
+    usual = batch_size if method == "pcd" else _LADDERS
+    chains = ranks.share(usual if settings.chains == "auto" else settings.chains)
     return persistent(rbm, settings, chains, has_gaps=situation.has_gaps)

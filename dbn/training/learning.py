@@ -23,15 +23,14 @@ class ChainSettings(LoopSettings):
     gibbs_steps: StepSchedule = 1
     """Gibbs sweeps for each update. The entries of a list, such as [3, 6, 10], share the epochs equally."""
     chains: Count | Auto = "auto"
-    """Persistent chains, over all processes; `auto` is the batch size."""
+    """Persistent chains, over all processes; `auto` is the batch size, or 20 ladders for tempering."""
     centered: bool = True
     """Measure each layer from its running mean when taking the gradient."""
 
 
 class LayerSettings(ChainSettings):
     method: Method | Auto = "auto"
-    """The learner. `auto` is pcd, but cd for real-valued units, word counts, grey inputs below the top layer
-    and a DBM's pretraining."""
+    """The learner. `auto` chooses among cd, pcd and tempering by the units, the data and the layer's place."""
     temperatures: Count = 10
     """Rungs of the ladder, for `tempering`."""
     noise: Positive = 0.1

@@ -1,5 +1,7 @@
 """What real-valued units need after each update: a learned deviation, and a density that integrates."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,13 @@ from dbn.models.visible import VisibleLayer
 from dbn.training.optimizer import Optimizer
 
 _LARGEST_COUPLING = 0.99
+_FEW_REAL_UNITS = 8
+_SQUEEZED_TO, _SQUEEZED_BY, _SQUEEZED_UNTIL = 0.4, 0.03, 0.25
+
+
+def has_few_real_units(layer: VisibleLayer) -> bool:
+    """In so few dimensions, what there is to learn is clusters more than correlations."""
+    return sum(block.size for _, block in layer.units.blocks if block.is_real) <= _FEW_REAL_UNITS
 
 
 class Deviation:
@@ -18,6 +27,7 @@ class Deviation:
         _, spread = layer.units.calibrate(layer.mean.nan_to_num(), layer.variance.nan_to_num(1))
         self.highest = spread.log()
         self.lowest = torch.where(layer.real_mask(), (least * spread).log(), self.highest)
+        self.squeezes = has_few_real_units(layer)
 
     def ascend(self, standard: Tensor, field: Tensor, optimizer: Optimizer) -> None:
         """`field` is the mean input to each row's visible units.
@@ -29,6 +39,16 @@ class Deviation:
 
     def limit(self) -> None:
         self.layer.log_scale.clamp_(self.lowest, self.highest)
+
+    def squeeze(self, progress: float) -> None:
+        """Early on, keep the noise well below the data's spread, so that the hidden units must explain it.
+
+        Otherwise uncorrelated clusters, such as the corners of a square, leave training on a plateau:
+        one broad Gaussian with no weights.
+        """
+        if self.squeezes and progress < _SQUEEZED_UNTIL:
+            ceiling = self.highest + math.log(_SQUEEZED_TO) * min(1, progress / _SQUEEZED_BY)
+            self.layer.log_scale.clamp_(max=ceiling.maximum(self.lowest))
 
 
 def keep_normalizable(rbm: RBM) -> bool:
