@@ -18,6 +18,7 @@ from dbn.pipeline.stages import Pipeline
 from dbn.report.findings import Associations, Chain, Decoded, Explanations, Findings, Samples, Unit
 
 _MOST_ROWS, _MOST_VALUES = 1000, 2**22
+_FEWEST_SAMPLES = 100
 _ACROSS = 12
 _FILTERS = 60
 _EXPLAINED_ROWS = 6
@@ -39,6 +40,12 @@ def _decoded(fitted: Fitted, encoded: Tensor) -> Decoded:
     return rows if fitted.encoder.image_shape else as_table(rows)
 
 
+def _examples(pipeline: Pipeline, total: int, count: int) -> list[int]:
+    """Picked at random, because evenly spaced rows of data that cycles through its labels are all alike."""
+    order = torch.randperm(total, generator=pipeline.session.shared_generator("report", "examples"))
+    return sorted(order[:count].tolist())
+
+
 def add_to(findings: Findings, pipeline: Pipeline) -> None:
     fitted, train = pipeline.fitted, pipeline.splits.train
     if findings.images:
@@ -55,7 +62,9 @@ def add_to(findings: Findings, pipeline: Pipeline) -> None:
     names = [str(label + 1 if isinstance(label, int) else label) for label in labels]
     draws = _free_samples(pipeline, budget)
     findings.samples = _samples(pipeline, draws, budget)
-    findings.explanations = _explanations(fitted, rows, names)
+    findings.explanations = _explanations(
+        fitted, rows, names, _examples(pipeline, len(rows), _EXPLAINED_ROWS)
+    )
     findings.associations = _associations(fitted, draws)
     if findings.images:
         findings.chain = _chain(pipeline)
@@ -79,7 +88,8 @@ def _free_samples(pipeline: Pipeline, most: int) -> Tensor:
     """States drawn with no label held, so that labels come in the model's own proportions."""
     fitted = pipeline.fitted
     is_tempered = fitted.stage_settings("sample").get("temperatures", 1) > 1
-    if pipeline.samples and is_tempered and not (fitted.model.classes or fitted.encoder.image_shape):
+    are_free_states = not (fitted.model.classes or fitted.encoder.image_shape)
+    if pipeline.samples and is_tempered and are_free_states and len(pipeline.samples[0]) >= _FEWEST_SAMPLES:
         return at_most(pipeline.samples[0], most)
     weights = fitted.model.undirected().weight.numel()
     products = min(max(_PRODUCTS_A_WEIGHT * weights, _LEAST_PRODUCTS), _MOST_PRODUCTS)
@@ -110,7 +120,7 @@ def _chain(pipeline: Pipeline) -> Chain:
 def _reconstructions(pipeline: Pipeline) -> dict[str, np.ndarray]:
     fitted, model, valid = pipeline.fitted, pipeline.fitted.model, pipeline.splits.valid
     dataset = valid or pipeline.splits.train
-    rows = fitted.rows_of(dataset.subset(at_most(torch.arange(len(dataset)), _ACROSS).numpy())).tensor()
+    rows = fitted.rows_of(dataset.subset(_examples(pipeline, len(dataset), _ACROSS))).tensor()
     shown = {"validation" if valid else "training": rows}
     for layer in range(1, len(model.layer_units)):
         shown[f"layer {layer}"] = model.inverse_transform(model.transform(rows, layer=layer), layer=layer)
@@ -119,11 +129,10 @@ def _reconstructions(pipeline: Pipeline) -> dict[str, np.ndarray]:
     return {name: fitted.encoder.decode(values) for name, values in shown.items()}
 
 
-def _explanations(fitted: Fitted, rows: Tensor, row_names: list[str]) -> Explanations:
+def _explanations(fitted: Fitted, rows: Tensor, row_names: list[str], examples: list[int]) -> Explanations:
     model, names, is_image = fitted.model, fitted.encoder.names, bool(fitted.encoder.image_shape)
-    examples = at_most(torch.arange(len(rows)), _EXPLAINED_ROWS).tolist()
     active = active_units(model, rows[examples], layer=1, top=6 if is_image else 3)
-    liked, weights = unit_preferences(model, rows, layer=1, top=9 if is_image else 4), _first_weights(fitted)
+    liked, weights = unit_preferences(model, rows, layer=1, top=11 if is_image else 4), _first_weights(fitted)
     units = {}
     for number in active.units.unique().tolist():
         inputs = zip(liked.inputs[number].tolist(), liked.correlations[number].tolist(), strict=True)
@@ -146,7 +155,8 @@ def _explanations(fitted: Fitted, rows: Tensor, row_names: list[str]) -> Explana
 def _associations(fitted: Fitted, draws: Tensor) -> Associations:
     if fitted.encoder.image_shape:
         chosen, pixels = at_most(liveliest(draws, max(1, draws.shape[1] // 2)), _ACROSS), unit_columns(draws)
-        found = pixels[:, chosen].T @ pixels
+        # A pixel's correlation with itself would drown the others.
+        found = (pixels[:, chosen].T @ pixels).scatter(1, chosen[:, None], torch.nan)
     else:
         chosen = liveliest(draws, _ASSOCIATED)
         found = correlations(draws[:, chosen])

@@ -25,14 +25,13 @@ _MOST_PICTURES = 400
 _MOST_CSV_COLUMNS = 10_000
 
 
-@torch.no_grad()
 def write_outputs(pipeline: Pipeline, history: list[Record], folder: RunFolder) -> None:
     """Only the first process comes here, so nothing in it may wait for the others."""
     fitted = pipeline.fitted
     findings = _outline(pipeline, history, folder.path.resolve().name)
     if pipeline.samples is not None:
         _write_samples(pipeline, findings.images, folder)
-    with warnings.catch_warnings():
+    with torch.no_grad(), warnings.catch_warnings():
         # Rows are encoded again here, and the stages have already said what is odd about them.
         warnings.simplefilter("ignore", DBNWarning)
         predictive_findings.add_to(findings, pipeline)

@@ -58,9 +58,9 @@ def cell(value: Any) -> str:
 
 
 def shortened(text: Any, limit: int = 24) -> str:
-    """One line of printable text that fits in a plot."""
+    """One line of printable text that fits in a plot. The end stays, since names often differ only there."""
     line = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+    return line if len(line) <= limit else f"{line[: limit - limit // 3 - 1]}…{line[-(limit // 3) :]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -26,7 +26,6 @@ DOTS_PER_INCH = 144
 BLUE, ORANGE, GREY, INK = "#2b6cb0", "#dd6b20", "#a0aab6", "#2d3748"
 # Without this, a `$` in a column's name or a label would start a formula.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
-_WIDTH = 9.0
 _MOST_BARS = 8
 _MOST_NAMED = 40
 
@@ -35,12 +34,13 @@ class _Panels:
     """A figure of `count` equal panels. Sizes are in inches."""
 
     def __init__(
-        self, count: int, columns: int, size: tuple[float, float], left: float = 0.7, below: float = 0.5
+        self, count: int, columns: int, size: tuple[float, float], left: float = 0.9, below: float = 0.5
     ) -> None:
         columns = min(count, columns)
         rows, across, down = math.ceil(count / columns), left + size[0] + 0.2, below + size[1] + 0.35
         width, height = columns * across, rows * down
-        self.figure = Figure((width, height), dpi=DOTS_PER_INCH, facecolor="white", layout="none")
+        self.figure = Figure((width, height), dpi=DOTS_PER_INCH, facecolor="white")
+        self.figure.set_layout_engine("none")
         self.axes: list[Axes] = []
         for row, column in (divmod(place, columns) for place in range(count)):
             corner = (left + column * across) / width, (below + (rows - 1 - row) * down) / height
@@ -49,6 +49,7 @@ class _Panels:
             axes.spines[["left", "bottom"]].set_color(GREY)
             axes.tick_params(labelsize=8, color=GREY, labelcolor=INK, length=3)
             axes.locator_params(nbins=4)
+            axes.ticklabel_format(useOffset=False)
             self.axes.append(axes)
 
     def png(self) -> bytes:
@@ -63,14 +64,14 @@ class _Panels:
 
 def _name(axes: Axes, title: str, across: str = "", up: str = "") -> None:
     # A given height spares matplotlib the search for one.
-    axes.set_title(shortened(title, 38), fontsize=9.5, loc="left", y=1.0, **_PLAIN)
+    axes.set_title(shortened(title, 38), fontsize=9.5, y=1.0, **_PLAIN)
     axes.set_xlabel(across, fontsize=8.5, **_PLAIN)
     axes.set_ylabel(up, fontsize=8.5, **_PLAIN)
 
 
 def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
     """Each panel is a title, the name of its figure, and a curve for each split."""
-    chart = _Panels(len(panels), 3, (2.1 if len(panels) > 2 else 3.4, 1.8))
+    chart = _Panels(len(panels), 3, (2.05 if len(panels) > 2 else 3.4, 1.8))
     for axes, (title, figure, lines) in zip(chart.axes, panels, strict=True):
         for split, (epochs, values) in lines.items():
             color, marker = ORANGE if split == "validation" else BLUE, "o" if len(epochs) < 5 else ""
@@ -86,14 +87,15 @@ def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
 
 def against(panels: Sequence[tuple[str, Any, Any]], across: str, up: str) -> bytes:
     """Each panel is a title and two series that ought to be equal."""
-    chart = _Panels(len(panels), 3, (2.1, 2.1) if len(panels) > 2 else (2.7, 2.7), left=0.8)
+    chart = _Panels(len(panels), 3, (2.05, 2.05) if len(panels) > 2 else (2.7, 2.7))
     for axes, (title, first, second) in zip(chart.axes, panels, strict=True):
         few = len(first) < 100
         axes.plot(
             first, second, "o", color=BLUE, markersize=5 if few else 3, alpha=0.7 if few else 0.4, mew=0
         )
         ends = (*axes.get_xlim(), *axes.get_ylim())
-        limits = min(ends), max(ends)
+        margin = 0.03 * (max(ends) - min(ends))
+        limits = min(ends) - margin, max(ends) + margin
         axes.plot(limits, limits, color=GREY, linewidth=1, zorder=0)
         axes.set(xlim=limits, ylim=limits)
         _name(axes, title, across, up)
@@ -107,14 +109,16 @@ def _bars(axes: Axes, data: pd.Series, draws: pd.Series) -> None:
     for share, shift, color in zip(shares, (-0.2, 0.2), (GREY, ORANGE), strict=True):
         axes.bar(places + shift, share.reindex(levels, fill_value=0), 0.4, color=color)
     names = [shortened(level, 11) for level in levels]
-    slanted = {"rotation": 30, "ha": "right"} if len(names) * max(map(len, names), default=0) > 27 else {}
-    axes.set_xticks(places, names, fontsize=7 if slanted else 8, **slanted, **_PLAIN)
+    is_crowded = len(names) * max(map(len, names), default=0) > 27
+    style: dict[str, Any] = {"rotation": 30, "ha": "right", "fontsize": 7} if is_crowded else {}
+    axes.set_xticks(places, names, **(_PLAIN | style))
 
 
 def _steps(axes: Axes, data: np.ndarray, draws: np.ndarray) -> None:
     # A few wild values would squeeze all the others into one bin, so they join the outer bins.
     ends = np.concatenate([np.quantile(values, (0.005, 0.995)) for values in (data, draws) if len(values)])
-    edges = np.histogram_bin_edges(ends, 20)
+    margin = max(0.0 if np.ptp(ends) else 0.5, 1e-12 * np.abs(ends).max())
+    edges = np.linspace(ends.min() - margin, ends.max() + margin, 21)
     for values, filled, color in ((data, True, GREY), (draws, False, ORANGE)):
         shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / max(1, len(values))
         axes.stairs(shares, edges, fill=filled, color=color, linewidth=0 if filled else 1.5)
@@ -123,7 +127,7 @@ def _steps(axes: Axes, data: np.ndarray, draws: np.ndarray) -> None:
 
 def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> bytes:
     """A panel for each column: the data in grey, and the samples in orange."""
-    chart = _Panels(data.shape[1], 4, (1.85, 1.15), left=0.2)
+    chart = _Panels(data.shape[1], 4, (1.85, 1.15), left=0.3, below=0.55)
     for place, axes in enumerate(chart.axes):
         pair = [table.iloc[:, place].replace([np.inf, -np.inf], np.nan).dropna() for table in (data, draws)]
         if all(one.dtype.kind in "iuf" for one in pair) and max(one.nunique() for one in pair) > _MOST_BARS:
@@ -163,7 +167,8 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> bytes:
 
 def correlation_matrix(correlations: np.ndarray, names: Sequence[str]) -> bytes:
     chart, axes = _matrix(correlations, names, cmap="RdBu_r", vmin=-1, vmax=1)
-    scale = axes.inset_axes((0.55, 1.02, 0.45, 0.03))
+    inch = DOTS_PER_INCH / axes.bbox.height
+    scale = axes.inset_axes((1 - 1.3 * inch, 1 + 0.06 * inch, 1.3 * inch, 0.08 * inch))
     chart.figure.colorbar(
         axes.images[0], scale, orientation="horizontal", ticks=(-1, 0, 1), ticklocation="top"
     )
@@ -173,7 +178,7 @@ def correlation_matrix(correlations: np.ndarray, names: Sequence[str]) -> bytes:
 
 def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Sequence[str] | None) -> bytes:
     """Each panel has one or two columns. Class names stand at the middle of their rows."""
-    chart = _Panels(len(panels), 2, (_WIDTH / 2 - 0.9, 3.4))
+    chart = _Panels(len(panels), 2, (3.6, 3.4), left=0.7)
     shades: Any = BLUE
     if colors is not None:
         if classes:
@@ -186,9 +191,11 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
         is_line = points.shape[1] == 1
         if is_line:
             points = np.column_stack([points, np.arange(len(points))])
-        axes.scatter(*points.T, c=shades, s=18 if len(points) < 500 else 8, alpha=0.7, linewidths=0)
+        axes.scatter(
+            points[:, 0], points[:, 1], c=shades, s=18 if len(points) < 500 else 8, alpha=0.7, linewidths=0
+        )
         for index, name in enumerate(classes if classes and len(classes) <= 20 else ()):
-            if (members := colors == index).any():
+            if (members := np.asarray(colors) == index).any():
                 box = {
                     "boxstyle": "round,pad=0.2",
                     "facecolor": "white",

@@ -73,8 +73,8 @@ def _checks(found: dict[str, Any]) -> Iterator[list[str]]:
     verdict = "The chains mix." if found["mixes"] else "The chains hardly mix."
     yield [
         "Autocorrelation time",
-        f"{found['autocorrelation_time']:,.1f} sweeps",
-        f"{verdict} This is how long a Gibbs chain takes to forget its state. Sample for far longer.",
+        counted(max(1, round(found["autocorrelation_time"])), "sweep"),
+        f"{verdict} This is how long a Gibbs chain takes to forget its state.",
     ]
     rates = found["swap_rates"]
     yield [
@@ -89,7 +89,7 @@ def _checks(found: dict[str, Any]) -> Iterator[list[str]]:
     yield [
         "Free-energy gap",
         gap,
-        "How much less likely a validation row is than a training row; it needs both. A gap of several "
+        "How much less likely validation rows are than training rows, if there are any. A gap of several "
         "times its error is a sign of overfitting.",
     ]
 
@@ -116,9 +116,10 @@ def diagnostics(findings: Findings) -> Iterator[Block]:
     ]
     caption = (
         "One dot for the mean of each encoded input, and one for the correlation of each pair of the most "
-        "varied inputs. A model that matches the data puts them on the line. Grey values are more strongly "
-        "correlated than the binary samples that stand for them."
+        "varied inputs. A model that matches the data puts them on the line."
     )
+    if findings.images:
+        caption += " Grey pixels are more strongly correlated than any binary samples that stand for them."
     yield Picture("moments.png", "Data against model", caption, charts.against(panels, "data", "model"))
 
 

@@ -95,7 +95,7 @@ class Explanations:
 
 @dataclass(frozen=True)
 class Associations:
-    """Correlations of chosen inputs: with each other, or for images with every pixel."""
+    """Correlations of chosen inputs: with each other, or for images with every other pixel."""
 
     names: list[str]
     correlations: np.ndarray

@@ -22,10 +22,15 @@ from dbn.report.findings import Associations, Explanations, Findings, Images, Sa
 _ACROSS = 12
 _MOST_LABELS = 20
 _SAMPLE_ROWS = 12
-_SIGNS = "Red is positive and blue negative; for colour images, mid-grey is zero."
 _NO_SINGLE_WEIGHT = (
     "A single weight is no such association, because two inputs meet through every hidden unit at once."
 )
+
+
+def _signs(images: Images) -> str:
+    if pictures.has_color(images.shape):
+        return "Mid-grey is zero, and a channel is brighter where it is positive."
+    return "Red is positive and blue negative."
 
 
 def _sample_picture(samples: Samples, images: Images) -> Picture:
@@ -90,7 +95,7 @@ def features(findings: Findings) -> Iterator[Block]:
     if findings.filters is not None:
         caption = (
             "The weights from the pixels to units of the first hidden layer, strongest first, each on its "
-            f"own scale. {_SIGNS} Strokes and blobs are learned features; speckle is a unit that has "
+            f"own scale. {_signs(images)} Strokes and blobs are learned features; speckle is a unit that has "
             "learned little."
         )
         content = pictures.grid(pictures.signed_tiles(findings.filters, images.shape), _ACROSS)
@@ -157,8 +162,8 @@ def _associations(found: Associations, images: Images | None) -> Iterator[Block]
     noise = f"Values within ± {2 / found.samples**0.5:.2f} may be chance. {_NO_SINGLE_WEIGHT}"
     if images:
         caption = (
-            f"Each tile shows how one pixel, the darkest red, is correlated with all the others {source}. "
-            f"{_SIGNS} {noise}"
+            f"Each tile shows how its black pixel is correlated with the others {source}, on its own scale. "
+            f"{_signs(images)} {noise}"
         )
         content = pictures.grid(pictures.signed_tiles(found.correlations, images.shape), _ACROSS)
         yield Picture("associations.png", title, caption, content)

@@ -16,9 +16,9 @@ SPLITS = {"train": "training", "valid": "validation", "test": "test", "unlabeled
 
 def _with_error(estimate: dict[str, Any]) -> str:
     value, error = estimate["value"], estimate["stderr"]
-    if not error:
-        return f"{value:.2f}"
-    return f"{value:.2f} ± {error:.2f}" if error >= 0.01 else f"{value:.3f} ± {max(error, 0.001):.3f}"
+    places = 3 if 0 < error < 0.01 else 2
+    shown = f"{value:.{places}f}".replace("-", "−")
+    return f"{shown} ± {max(error, 0.001):.{places}f}" if error else shown
 
 
 def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
@@ -28,7 +28,7 @@ def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
     spread = estimate.get("row_stderr")
     yield error + (f" The choice of rows adds ± {spread:.2g}." if spread else "")
     if reverse := estimate.get("reverse"):
-        yield f"Reverse AIS gives {_with_error(reverse)}."
+        yield f"Reverse AIS, which tends to err the other way, gives {_with_error(reverse)}."
     yield f"Binarisation: {estimate.get('binarization', 'none, the data is real-valued')}."
 
 
@@ -45,7 +45,8 @@ def _cards(results: dict[str, Any]) -> Iterator[Card]:
             notes.append(f"Without pretraining: {results['error_without_pretraining']:.2%}.")
         yield Card(f"{split} error", f"{results['error']:.2%}", notes + seen)
     if "rmse" in results:
-        notes = ["Root mean squared error, in the target's units.", source]
+        units = "pooled over the targets" if "rmse_by_target" in results else "in the target's units"
+        notes = [f"Root mean squared error, {units}.", source]
         if "r2" in results:
             notes.append(f"R² is {results['r2']:.3f}: 1 is perfect, and 0 is as good as the mean.")
         if "rmse_without_pretraining" in results:
@@ -53,7 +54,7 @@ def _cards(results: dict[str, Any]) -> Iterator[Card]:
         yield Card(f"{split} RMSE", number(results["rmse"]), notes + seen)
     for key, name in _LIKELIHOODS.items():
         if estimate := results.get(key):
-            figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate).replace("-", "−")
+            figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate)
             yield Card(f"{split} {name}", figure, [*_likelihood_notes(estimate), *seen])
     if "no_likelihood" in results:
         yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 Limits = tuple[float, float]
 """The values that are drawn black and white."""
 
-_SHEET_SIDE, _TILE_SIDE, _GAP = 840, 64, 2
+_SHEET_SIDE, _TILE_SIDE, _GAP = 840, 56, 2
 _GAP_SHADE = 200
 _FRAME_MILLISECONDS = 150
 _NEGATIVE, _NEUTRAL, _POSITIVE = (33, 102, 172), (250, 250, 250), (178, 24, 43)
@@ -33,6 +33,10 @@ def as_pixels(images: np.ndarray, shape: Shape) -> np.ndarray:
     if len(sides) == 3 and sides[2] < min(sides[:2]):
         values = np.moveaxis(values, -1, 1)
     return np.moveaxis(values, -2, 1).reshape(len(values), values.shape[-2], -1, 1)
+
+
+def has_color(shape: Shape) -> bool:
+    return as_pixels(np.zeros(shape), shape).shape[-1] == 3
 
 
 def limits_of(images: np.ndarray) -> Limits:
@@ -57,13 +61,15 @@ def image_tiles(images: np.ndarray, shape: Shape, limits: Limits) -> np.ndarray:
 
 
 def signed_tiles(values: np.ndarray, shape: Shape) -> np.ndarray:
-    """Like `image_tiles`, each on its own scale: blue to red, or around grey if they have colour."""
+    """Like `image_tiles`, each on its own scale: blue to red, or around grey in colour. NaN is black."""
     pixels = as_pixels(values, shape)
-    signed = np.nan_to_num(pixels / np.abs(pixels).max(axis=(1, 2, 3), keepdims=True).clip(1e-30))
+    signed = np.nan_to_num(pixels, posinf=0, neginf=0)
+    signed /= np.abs(signed).max(axis=(1, 2, 3), keepdims=True).clip(1e-30)
     if pixels.shape[-1] == 3:
-        return (127.5 * (1 + signed)).round().astype(np.uint8)
-    tiles = _NEUTRAL + np.abs(signed) * (np.where(signed > 0, _POSITIVE, _NEGATIVE) - _NEUTRAL)
-    return tiles.round().astype(np.uint8)
+        tiles = 127.5 * (1 + signed)
+    else:
+        tiles = _NEUTRAL + np.abs(signed) * (np.where(signed > 0, _POSITIVE, _NEGATIVE) - _NEUTRAL)
+    return np.where(np.isnan(pixels).any(-1, keepdims=True), 0, tiles.round()).astype(np.uint8)
 
 
 def _in_rows(tiles: np.ndarray, columns: int | None = None) -> list[np.ndarray]:
@@ -106,7 +112,7 @@ def animation(
     """A looping GIF with one grid for each frame, all on one scale."""
     limits = limits or limits_of(np.array([limits_of(frame) for frame in frames]))
     sheets = [_sheet(_in_rows(image_tiles(frame, shape, limits), columns)) for frame in frames]
-    if as_pixels(frames[0], shape).shape[-1] == 1:
+    if not has_color(shape):
         # Grey frames need no palette, which is slow to choose.
         sheets = [one.convert("L") for one in sheets]
     options = {"save_all": True, "duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
