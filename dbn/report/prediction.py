@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from dbn.report import charts
 from dbn.report.blocks import Block, Picture, Table, Text, counted, first_of, number
@@ -77,8 +77,10 @@ def _is_chance(gains: np.ndarray, are_classes: bool) -> bool:
     if len(gains) < 2 or not gains.any():
         return True
     if are_classes:
-        return stats.binomtest(int((gains > 0).sum()), np.count_nonzero(gains)).pvalue > _BY_CHANCE
-    return abs(gains.mean()) <= stats.t.isf(_BY_CHANCE / 2, len(gains) - 1) * stats.sem(gains)
+        wins, losses = int((gains > 0).sum()), int((gains < 0).sum())
+        return 2 * special.bdtr(min(wins, losses), wins + losses, 0.5) > _BY_CHANCE
+    stderr = gains.std(ddof=1) / len(gains) ** 0.5
+    return abs(gains.mean()) <= special.stdtrit(len(gains) - 1, 1 - _BY_CHANCE / 2) * stderr
 
 
 def _pretraining(found: Predictions, from_scratch: np.ndarray) -> Table:
