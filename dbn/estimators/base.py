@@ -2,7 +2,9 @@
 
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dbn.data import Dataset, split_dataset
 from dbn.data.dataset import as_inputs
 from dbn.errors import DBNError, DBNWarning
+from dbn.inference import unit_health
 from dbn.pipeline import stages
 from dbn.pipeline.config import build_config
 from dbn.pipeline.fitted import Fitted
@@ -22,6 +25,7 @@ from dbn.pipeline.run import choose_device
 from dbn.training.session import Session
 
 VALID_FRACTION = 0.1
+_HEALTH_ROWS = 500
 
 
 def plain(value: Any) -> Any:
@@ -121,6 +125,21 @@ class DBNEstimator(BaseEstimator):
         }
         return with_extras("pretrain", settings | {"epochs": self.pretrain_epochs} | changes, self.pretrain)
 
+    def _doubts(self, dataset: Dataset) -> Iterator[str]:
+        fitted = self.fitted_
+        count = min(len(dataset), _HEALTH_ROWS)
+        with warnings.catch_warnings(action="ignore", category=DBNWarning):
+            rows = fitted.rows_of(dataset.subset(np.arange(count) * len(dataset) // count))
+        for layer, (below, units) in enumerate(pairwise(fitted.model.layer_units), 1):
+            health = unit_health(
+                torch.from_numpy(np.concatenate([*fitted.feature_chunks(rows, layer)])), units
+            )
+            if fitted.network is not None:
+                # Fine-tuning soon moves units that are merely idle or alike.
+                health = replace(health, constant=0, duplicate=0)
+            if doubt := health.warning(layer, below.size):
+                yield doubt
+
     def _fit(
         self,
         dataset: Dataset,
@@ -130,7 +149,10 @@ class DBNEstimator(BaseEstimator):
         stream: int = 0,
         **data: Any,
     ) -> None:
-        """Run the stages in `entries`, with the keywords as `data` settings. Each `stream` draws anew."""
+        """Run the stages in `entries`, with the keywords as `data` settings.
+
+        A `stream` other than 0 marks one step of many: it has its own draws, and the result is not judged.
+        """
         stops_early = any(settings.get("patience") for entry in entries for settings in entry.values())
         defaults = {"columns": self.columns or {}, "valid_fraction": VALID_FRACTION if stops_early else 0}
         raw = {
@@ -144,8 +166,11 @@ class DBNEstimator(BaseEstimator):
         seed = config.seed + stream
         session = Session(seed, choose_device(config.device), draws_curves=False)
         self.fitted_ = stages.fit(config, split_dataset(dataset, config.data, seed=seed), session, start)
-        for notice in [] if start else self.fitted_.encoder.notices:
-            warnings.warn(notice, DBNWarning, stacklevel=3)
+        messages = [] if start else list(self.fitted_.encoder.notices)
+        if self.fitted_.is_generative and not stream:
+            messages += self._doubts(dataset)
+        for message in messages:
+            warnings.warn(message, DBNWarning, stacklevel=3)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""

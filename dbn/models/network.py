@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,14 +12,7 @@ from dbn.models.boltzmann import DBM
 from dbn.models.checks import check_weight_count
 from dbn.models.generative import Generative
 from dbn.models.level import linear
-from dbn.randomness import uniform_like
 from dbn.units import Units, build_units
-
-
-def _dropped(values: Tensor, share: float, generator: Generator | None) -> Tensor:
-    if not share or generator is None:
-        return values
-    return values * uniform_like(values, generator).ge_(share).div_(1 - share)
 
 
 class Network(nn.Module):
@@ -83,28 +76,23 @@ class Network(nn.Module):
         assert isinstance(generative, DBM)
         return torch.cat([filled, *generative.infer(rows).means[2:]], 1)
 
-    def features(
-        self,
-        inputs: Tensor,
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        generator: Generator | None = None,
-    ) -> Tensor:
-        """What the head sees. Dropout needs a generator."""
-        values, *extras = _dropped(inputs, input_dropout, generator).split([self.n_inputs, *self.feedback], 1)
-        for layer, units, extra in zip(self.layers, self.hidden_units, extras, strict=False):
-            field = layer(torch.cat([values, extra], 1) if extra.shape[1] else values)
-            values = _dropped(units.feature(field), dropout, generator)
-        return values
+    def layer_inputs(
+        self, inputs: Tensor, prepare: Callable[[int, Tensor], Tensor] = lambda _, values: values
+    ) -> list[Tensor]:
+        """What each layer takes, the head last. `prepare` may change it, given the layer's index."""
+        values, *extras = inputs.split([self.n_inputs, *self.feedback], 1)
+        taken = []
+        for index, (units, extra) in enumerate(zip(self.hidden_units, extras, strict=True)):
+            taken.append(prepare(index, torch.cat([values, extra], 1) if extra.shape[1] else values))
+            values = units.feature(self.layers[index](taken[-1]))
+        return [*taken, prepare(len(taken), values)]
 
-    def forward(
-        self,
-        inputs: Tensor,
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        generator: Generator | None = None,
-    ) -> Tensor:
-        return self.layers[-1](self.features(inputs, dropout, input_dropout, generator))
+    def features(self, inputs: Tensor) -> Tensor:
+        """The top hidden layer."""
+        return self.layer_inputs(inputs)[-1]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers[-1](self.features(inputs))
 
     @torch.no_grad()
     def predict(self, generative: Generative, rows: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from dbn.errors import DBNError, DBNWarning
 from dbn.models import Generative
 from dbn.models.network import Network
 from dbn.settings import Fraction, Positive, Whole
+from dbn.training.centred_network import CentredNetwork
 from dbn.training.examples import Examples, Study
 from dbn.training.loop import Monitor, train
 from dbn.training.objective import LossObjective
@@ -81,9 +82,9 @@ def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettin
 class _Prediction(LossObjective):
     """A batch is the network's inputs with the targets on their right. Regression has no `weights`."""
 
-    def __init__(self, network: Network, settings: FinetuneSettings, weights: Tensor | None) -> None:
-        super().__init__(network)
-        self.settings, self.weights, self.size = settings, weights, network.linears[-1].out_features
+    def __init__(self, model: CentredNetwork, settings: FinetuneSettings, weights: Tensor | None) -> None:
+        super().__init__(model)
+        self.settings, self.weights, self.size = settings, weights, model.network.linears[-1].out_features
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.weights is None:
@@ -117,6 +118,13 @@ class _Prediction(LossObjective):
             ).mean()
         return {f"{split}_{name}": value.item() for name, value in figures.items()}
 
+    def _effective_rows(self, batch: Tensor) -> int:
+        """Fewer than there are, if a few rows of a rare class carry much of the weight."""
+        if self.weights is None:
+            return len(batch)
+        weights = batch[:, -self.size :] @ self.weights
+        return round((weights.sum().square() / weights.square().sum()).item())
+
     def monitor(self, rows: Rows, valid: Rows | None, session: Session) -> Monitor:
         samples = {"valid": valid.spread(_VALIDATION_ROWS)} if valid else {}
         if session.draws_curves:
@@ -127,7 +135,7 @@ class _Prediction(LossObjective):
 
         # The error moves in steps, and the loss rises with confidence while the error still falls.
         watch = "valid_loss" if self.weights is None else "valid_brier"
-        enough = valid is not None and len(valid) >= ROWS_TO_SELECT_ON
+        enough = bool(valid) and self._effective_rows(samples["valid"]) >= ROWS_TO_SELECT_ON
         return Monitor(measure, watch if valid else None, higher_is_better=False, keeps_best=enough)
 
 
@@ -161,10 +169,11 @@ def _fit(
     rows, valid = prepared(study.train), prepared(study.valid) if study.valid else None
     weights = None if target.classes is None else class_weights(study.train.targets.sum(0), target, settings)
     plan = _plan(network, settings, len(rows), classifies=weights is not None)
+    centred = CentredNetwork(network, rows.spread(_CURVE_ROWS)[:, : -target.size])
 
     def run(phase: str, plan: Plan, frozen: int) -> None:
         network.layers[:frozen].requires_grad_(False)
-        objective = _Prediction(network, settings, weights)
+        objective = _Prediction(centred, settings, weights)
         train(phase, objective, rows, plan, session, objective.monitor(rows, valid, session))
         network.requires_grad_(True)
 
@@ -172,6 +181,7 @@ def _fit(
         warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
         run(f"{name} warm-up", warmup, len(network.hidden_units))
     run(name, plan, settings.frozen_layers)
+    centred.release()
 
 
 def _from_scratch(generative: Generative, outputs: int, session: Session) -> Network:

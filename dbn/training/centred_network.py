@@ -1,0 +1,54 @@
+"""A network in the coordinates that it trains best in."""
+
+import torch
+from torch import Generator, Tensor, nn
+
+from dbn.models.network import Network
+from dbn.randomness import uniform_like
+
+_LEAST_SPREAD = 0.1
+
+
+class CentredNetwork(nn.Module):
+    """Each layer takes its inputs less their means over `sample`, until `release` is called.
+
+    Binary units rest near one half, so without this every weight of a unit would mostly move its bias,
+    and dropout would drown the little by which features differ between rows. Inputs that all lie close
+    together, as those in 0..1 do, are also spread out, so that weight decay treats them like standard ones.
+    """
+
+    def __init__(self, network: Network, sample: Tensor) -> None:
+        super().__init__()
+        self.network = network
+        self.centres = [inputs.mean(0) for inputs in network.layer_inputs(sample)]
+        widest = sample[:, : network.n_inputs].std(0, correction=0).max().item()
+        self.gain = 1 / min(max(widest, _LEAST_SPREAD), 1)
+        self._shift_biases(1)
+        network.linears[0].weight.data /= self.gain
+
+    @torch.no_grad()
+    def _shift_biases(self, sign: int) -> None:
+        for layer, centre in zip(self.network.linears, self.centres, strict=True):
+            layer.bias.addmv_(layer.weight, centre, alpha=sign)
+
+    def release(self) -> None:
+        """Make the network compute by itself what this one does."""
+        self.network.linears[0].weight.data *= self.gain
+        self._shift_biases(-1)
+
+    def forward(
+        self,
+        inputs: Tensor,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        def prepare(index: int, values: Tensor) -> Tensor:
+            values, share = values - self.centres[index], dropout if index else input_dropout
+            if not index and self.gain > 1:
+                values = values * self.gain
+            if not share or generator is None:
+                return values
+            return values * uniform_like(values, generator).ge_(share).div_(1 - share)
+
+        return self.network.linears[-1](self.network.layer_inputs(inputs, prepare)[-1])

@@ -1,0 +1,29 @@
+"""Every example runs at a small size, and those that print a score reach a sensible one."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+EXPECTED = {
+    "table": lambda figures: figures["Test accuracy"] > 0.9,
+    "forecast": lambda figures: figures["Forecast RMSE"] < 0.3 * figures["RMSE of repeating the last value"],
+    "own_torch_model": lambda figures: figures["Accuracy with pretraining"] > 0.7,
+}
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_example(path, tmp_path, monkeypatch, capsys):
+    out = tmp_path / "out"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(path), "--quick", "--out", str(out)])
+    with torch.random.fork_rng([]):
+        runpy.run_path(str(path), run_name="__main__")
+    assert any(file.is_file() for file in out.rglob("*"))
+    if path.stem in EXPECTED:
+        printed = re.findall(r"^(.+): ([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
+        assert EXPECTED[path.stem]({name: float(value) for name, value in printed})
