@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dbn.ratings.config import RatingsEvaluate
 from dbn.ratings.matrix import Matrix
+from dbn.ratings.ranking import Ranker
 from dbn.ratings.system import Coded, System
 
 _CHUNK_VALUES = 2**21
@@ -32,7 +33,7 @@ def wanted_items(system: System, held_out: Coded, max_users: int) -> tuple[Tenso
 
 @torch.no_grad()
 def ranking_scores(
-    system: System, score: Callable[[Matrix], Tensor], users: Tensor, wanted: Matrix, k: int
+    system: System, score: Callable[[Tensor], Tensor], users: Tensor, wanted: Matrix, k: int
 ) -> tuple[float, float]:
     """Mean recall@k and nDCG@k. Every item outside a user's training ratings competes."""
     discounts = 1 / torch.arange(2, k + 2, device=system.device).log2()
@@ -41,7 +42,7 @@ def ranking_scores(
         max(1, _CHUNK_VALUES // system.item_count)
     ):
         taken, targets = system.history.take(users[chunk]), wanted.take(chunk)
-        scores = score(taken)
+        scores = score(users[chunk])
         scores[taken.rows, taken.columns] = -torch.inf
         # A wanted item that the model has never met cannot be hit, but still counts as wanted.
         reachable = targets.where(targets.columns >= 0)
@@ -60,9 +61,9 @@ def evaluate(system: System, held_out: Coded, settings: RatingsEvaluate) -> dict
         results |= {"rmse": rmse(system, held_out), "bias_rmse": rmse(system, held_out, biases_only=True)}
     users, wanted = wanted_items(system, held_out, settings.max_users)
     results["ranked_users"] = len(users)
-    rankers: dict[str, Callable[[Matrix], Tensor]] = {
-        "": system.choices,
-        "popularity_": lambda taken: system.popularity.repeat(len(taken), 1),
+    rankers: dict[str, Callable[[Tensor], Tensor]] = {
+        "": Ranker(system).known,
+        "popularity_": lambda chunk: system.popularity.repeat(len(chunk), 1),
     }
     for prefix, score in rankers.items() if len(users) else ():
         recall, ndcg = ranking_scores(system, score, users, wanted, settings.k)

@@ -12,12 +12,12 @@ from torch import Generator, Tensor
 from dbn import kernels
 from dbn.ratings.choices import ChoiceModel
 from dbn.ratings.matrix import Matrix
-from dbn.ratings.rbm import Cases, RatingsRBM
+from dbn.ratings.rbm import PRESENCE_PENALTY, WEIGHT_PENALTY, Cases, RatingsRBM
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import StepSchedule, scheduled
 
-_WEIGHT_PENALTY, _PRESENCE_PENALTY, _CHOICE_PENALTY = 15.0, 45.0, 6.0
+_CHOICE_PENALTY = 15.0
 _SAMPLED_ITEMS = 500
 _SHOWN_SHARE = 0.6
 _USUAL_TARGETS = 30
@@ -65,7 +65,7 @@ class RatingsDivergence(Objective):
         data = rbm.cases(self.ratings, batch[:, 0])
         columns, gradients = contrast(rbm, data, rbm.gibbs(data, scheduled(self.steps, progress), generator))
         share = (data.matrix.columns.unique(return_counts=True)[1] * self.share[columns])[:, None]
-        for name, penalty in (("weight", _WEIGHT_PENALTY), ("presence", _PRESENCE_PENALTY)):
+        for name, penalty in (("weight", WEIGHT_PENALTY), ("presence", PRESENCE_PENALTY)):
             parameter = getattr(rbm, name)
             gradient = gradients.pop(name) - penalty * share * parameter.index_select(0, columns)
             ascend_rows(optimizer, parameter, columns, gradient)

@@ -17,8 +17,13 @@ from torch import Generator, Tensor, nn
 from dbn.randomness import uniform_like
 from dbn.ratings.matrix import Matrix
 
+WEIGHT_PENALTY, PRESENCE_PENALTY = 15.0, 45.0
 _GAIN_OFFSET, _GAIN_SCALE = 20, 70
 _CHUNK_VALUES = 2**21
+
+
+def gain_of(sizes: Tensor) -> Tensor:
+    return (_GAIN_SCALE / (sizes + _GAIN_OFFSET)).sqrt()
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,7 @@ class RatingsRBM(nn.Module):
 
     def cases(self, ratings: Matrix, rows: Tensor) -> Cases:
         matrix = ratings.take(rows)
-        gain = (_GAIN_SCALE / (matrix.sizes.to(self.scores.dtype) + _GAIN_OFFSET)).sqrt()
-        return Cases(matrix, self.baseline(rows[matrix.rows], matrix.columns), gain)
+        return Cases(matrix, self.baseline(rows[matrix.rows], matrix.columns), gain_of(matrix.sizes))
 
     def residuals(self, cases: Cases) -> Tensor:
         return self.scores[cases.matrix.levels] - cases.baseline
@@ -65,6 +69,9 @@ class RatingsRBM(nn.Module):
     def hidden_mean(self, cases: Cases) -> Tensor:
         total = cases.matrix.times(self.weight, self.residuals(cases)) + cases.matrix.times(self.presence)
         return torch.tanh(self.hidden_bias + cases.gain[:, None] * total)
+
+    def gained_hidden(self, cases: Cases) -> Tensor:
+        return self.hidden_mean(cases) * cases.gain[:, None]
 
     def level_probabilities(self, columns: Tensor, baseline: Tensor, gained_hidden: Tensor) -> Tensor:
         """(entries, levels), given each entry's hidden state times its row's gain."""
@@ -86,8 +93,7 @@ class RatingsRBM(nn.Module):
     def expected(self, ratings: Matrix, rows: Tensor, columns: Tensor) -> Tensor:
         """The standardised rating of each pair, by one mean-field pass from its row of `ratings`."""
         needed, places = rows.unique(return_inverse=True)
-        cases = self.cases(ratings, needed)
-        hidden = self.hidden_mean(cases) * cases.gain[:, None]
+        hidden = self.gained_hidden(self.cases(ratings, needed))
         size = _CHUNK_VALUES // max(hidden.shape[1], len(self.scores))
         chunks = zip(places.split(size), columns.split(size), strict=True)
         return torch.cat(

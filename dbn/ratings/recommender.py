@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from dbn.pipeline.complaints import validated
 from dbn.ratings.config import RatingsConfig, RatingsEvaluate, build_ratings_config
 from dbn.ratings.evaluation import evaluate
 from dbn.ratings.matrix import Matrix
+from dbn.ratings.ranking import Ranker
 from dbn.ratings.reading import PAIR, id_text, load_ratings, read_columns, read_ratings, warn
 from dbn.ratings.scale import IMPLICIT, Scale
 from dbn.ratings.system import Coded, System
@@ -85,6 +87,10 @@ class Recommender:
         levels = ", ".join(f"{level:.4g}" for level in scale.levels)
         return f"{text}. Levels: {levels}. A rating of {scale.mean:.3g} or more counts as liked."
 
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self.system)
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise DBNError(NOT_FOR_RATINGS)
 
@@ -118,7 +124,7 @@ class Recommender:
 
     @torch.no_grad()
     def recommend(self, user: Any = None, n: int = 10, *, ratings: Any = None) -> pd.DataFrame:
-        """The best `n` unseen items, with the probability that each is the next one the user likes.
+        """The best `n` unseen items, with scores that sum to 1 over all unseen items.
 
         Give the id of a known `user`, or a new user's `ratings`: a dict from items to ratings, or a table.
         If the run has no rating column, a list of items will do.
@@ -133,11 +139,11 @@ class Recommender:
                     f"There is no user {shown(id_text(user))} in this run; its ids look like "
                     f"{listed(self.users[:3])}. For a new user, give a few ratings instead."
                 )
-            taken, seen = self.system.history.take(place), self.seen.take(place).columns
+            logits, seen = self._ranker.known(place)[0], self.seen.take(place).columns
         else:
             taken = self._new_user(ratings)
-            seen = taken.columns
-        logits = self.system.choices(taken)[0].index_fill_(0, seen, -torch.inf)
+            logits, seen = self._ranker.new(taken)[0], taken.columns
+        logits.index_fill_(0, seen, -torch.inf)
         best = logits.argsort(descending=True, stable=True)[: min(n, len(logits) - len(seen))]
         if not len(best):
             warn("This user has seen every item, so there is nothing to recommend.")

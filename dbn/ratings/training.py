@@ -12,6 +12,7 @@ from dbn.ratings.config import RatingsPretrain
 from dbn.ratings.evaluation import ranking_scores, rmse, wanted_items
 from dbn.ratings.matrix import Matrix
 from dbn.ratings.objectives import HiddenChoices, RatingsDivergence
+from dbn.ratings.ranking import Ranker
 from dbn.ratings.system import Coded, System
 from dbn.training.loop import Monitor, train
 from dbn.training.plan import Plan
@@ -21,7 +22,7 @@ _RBM_RATE, _CHOICE_RATE = 0.004, 0.01
 _RATINGS_IN_A_BATCH, _FEWEST_BATCHES = 6000, 10
 _FEWEST_EPOCHS, _FEWEST_UPDATES = 20, 400
 # The choice model scores every user of a batch against every item of it.
-_MOST_USERS_IN_A_BATCH = 256
+_MOST_USERS_IN_A_BATCH = 64
 _MONITORED_USERS, _MONITORED_K = 1000, 10
 
 
@@ -70,12 +71,13 @@ def _train_choices(system: System, valid: Coded | None, settings: RatingsPretrai
     model, monitor, name = system.choices, None, f"valid_ndcg@{_MONITORED_K}"
     model.weight.copy_(_small_noise(model.weight, session, "choices"))
     model.item_bias.copy_((system.popularity + 0.5).log())
-    model.level_weight.copy_(1 + system.scale.scores.clamp(-2, 2) / 2)
+    model.level_weight.copy_(1 + 2 * system.scale.scores.clamp(-2, 2))
     if valid is not None:
         users, wanted = wanted_items(system, valid, _MONITORED_USERS)
         if len(users):
+            score = Ranker(system).known
             monitor = Monitor(
-                lambda: {name: ranking_scores(system, model, users, wanted, _MONITORED_K)[1]}, name
+                lambda: {name: ranking_scores(system, score, users, wanted, _MONITORED_K)[1]}, name
             )
     objective = HiddenChoices(model, system.history, system.is_liked, settings.shrinkage)
     rows, plan = _rows_and_plan(system.history, settings, _CHOICE_RATE, _MOST_USERS_IN_A_BATCH)

@@ -9,6 +9,7 @@ import torch
 import dbn
 from dbn import DBNError, DBNWarning
 from dbn.pipeline.progress import Progress
+from dbn.ratings.ranking import Ranker
 from dbn.ratings.reading import load_ratings
 
 
@@ -28,6 +29,18 @@ def test_it_beats_both_baselines(by, table, config_for):
     results = dbn.train(config, overrides={"model.by": by}, quiet=True).results["evaluate"]
     assert results["rmse"] < 0.6 * results["bias_rmse"]
     assert results["ndcg@10"] > 1.3 * results["popularity_ndcg@10"]
+
+
+@pytest.mark.parametrize("by", ["item", "user"])
+def test_a_new_user_is_scored_like_a_known_one_with_the_same_ratings(by, table, config_for):
+    config = config_for(table, epochs=20)
+    system = dbn.train(config, overrides={"model.by": by}, quiet=True).system
+    ranker, user = Ranker(system), torch.tensor([3])
+    taken = system.history.take(user)
+    known, new, choices = ranker.known(user), ranker.new(taken), system.choices(taken)
+    assert torch.corrcoef(torch.cat([known - choices, new - choices]))[0, 1] > 0.95
+    # By item, the new user's weights are only an approximation.
+    assert by == "item" or torch.allclose(known, new, atol=1e-5)
 
 
 def test_a_loaded_run_repeats_its_figures(fitted, run):
@@ -159,4 +172,4 @@ def test_a_model_file_of_format_1_predicts_as_it_did():
     fitted = dbn.load(Path(__file__).with_name("format-1.safetensors"))
     pairs = pd.DataFrame({"who": ["000", "000", "007"], "film": ["f0", "f1", "f1"]})
     assert fitted.predict(pairs) == pytest.approx([3.02542, 1.67288, 4.09044], abs=1e-4)
-    assert fitted.recommend("007", 3)["item"].tolist() == ["f3", "f11", "f0"]
+    assert fitted.recommend("007", 3)["item"].tolist() == ["f3", "f11", "f2"]
