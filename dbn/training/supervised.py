@@ -146,7 +146,7 @@ def _plan(network: Network, settings: FinetuneSettings, rows: int, *, classifies
         updates=4000,
         adam_rate=min(0.01, 0.12 / math.sqrt(widest)),
         momentum_rate=0.02,
-        weight_decay=(0.3 if classifies else 1.0) / rows,
+        weight_decay=(0.3 if classifies else 3.0) / rows,
     )
 
 
