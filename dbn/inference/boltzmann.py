@@ -11,15 +11,17 @@ from dbn.models.layered import Layered
 
 
 def bound_scores(dbm: DBM, rows: Tensor, max_iterations: int = 100) -> Tensor:
-    """The mean-field bound, which holds whether or not mean field has converged."""
+    """The mean-field bound, which holds whether or not mean field has converged. Each label has its own."""
     layers = dbm.layered()
     links = [kernels.Link(link.weight.double()) for link in layers.links]
     precise = Layered(layers.units, links, [bias.double() for bias in layers.biases])
     scores = []
     for part in chunks(rows, widest(dbm)):
-        means = [mean.double() for mean in dbm.infer(part, max_iterations=max_iterations).means]
-        scores.append(precise.bound(means, dbm.visible.standardize(part).double()))
-        scores[-1] += dbm.visible.log_jacobian(part)
+        standard, bounds = dbm.visible.standardize(part).double(), []
+        for label in torch.eye(dbm.classes)[:, None].expand(-1, len(part), -1) if dbm.classes else [None]:
+            means = dbm.infer(part, label, max_iterations=max_iterations).means
+            bounds.append(precise.bound([mean.double() for mean in means], standard))
+        scores.append(torch.stack(bounds).logsumexp(0) + dbm.visible.log_jacobian(part))
     return torch.cat(scores)
 
 

@@ -35,11 +35,11 @@ class UnitHealth:
     """A copy or a mirror image of an earlier unit."""
 
     def warning(self, layer: int, inputs: int | None = None) -> str | None:
-        """What is wrong with hidden layer `layer`, if anything. Few `inputs` excuse duplicates."""
+        """What is wrong with hidden layer `layer`, if anything. Few `inputs` need few units."""
         idle = self.dead + self.saturated + self.constant
         if self.rows < _FEWEST_ROWS:
             return None
-        if idle >= _WORRYING_SHARE * self.size:
+        if idle >= _WORRYING_SHARE * self.size and self.size - idle < (inputs or self.size):
             advice = "Lower `learning_rate` or raise `weight_decay` under `pretrain`."
             if self.constant > idle / 2:
                 advice = "Raise `epochs` or `learning_rate`, or lower `weight_decay`, under `pretrain`."

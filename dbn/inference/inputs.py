@@ -101,7 +101,7 @@ def binarized(units: Units, rows: Tensor) -> tuple[Tensor, str | None]:
         return rows, None
     parts = chunks(rows, units.size)
     if all(units.is_state(part).all() for part in parts):
-        return rows, "none, the data is discrete already"
+        return rows, "no binarisation needed"
     # One draw for every model, device and precision, so that their scores can be compared.
     generator = seeded(0, "binarization")
     drawn = [units.to_states(part.cpu().double(), generator).to(rows) for part in parts]

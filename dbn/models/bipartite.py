@@ -110,7 +110,12 @@ class Bipartite:
 
     def label_scores(self, features: Tensor) -> Tensor:
         """Minus the free energy of `features` with each label in the last block, up to a constant a row."""
-        split = features.shape[1]
-        field = torch.addmm(self.hidden_bias, features, self.weight[:split])
+        return self.scores_from_field(
+            torch.addmm(self.hidden_bias, features, self.weight[: features.shape[1]])
+        )
+
+    def scores_from_field(self, field: Tensor) -> Tensor:
+        """`label_scores`, from the hidden field that the features alone give."""
+        split = self.visible.blocks[-1][0].start
         scores = [self.hidden.log_normalizer(field + weights).sum(-1) for weights in self.weight[split:]]
         return torch.stack(scores, 1) + self.visible_bias[split:]

@@ -161,9 +161,16 @@ class DBM(Generative):
         return self.visible.restore(self.layered().descend(features, number))
 
     def predict_proba(self, visible: Any) -> Tensor:
-        """The mean-field posterior of the label units."""
+        """p(label | v), from the mean-field bound with each label clamped in turn.
+
+        One mean field with the label left free would settle on whichever label it first leant to.
+        """
         check_label(0, self.classes)
-        return self.infer(visible).means[-1]
+        layers, standard = self.layered(), self._standard(visible)
+        labels = torch.eye(self.classes).to(standard)[:, None].expand(-1, len(standard), -1)
+        with torch.no_grad():
+            bounds = [layers.bound(self.infer(visible, label).means, standard) for label in labels]
+        return torch.stack(bounds, 1).softmax(1)
 
     @torch.no_grad()
     def fill(self, visible: Tensor) -> Tensor:

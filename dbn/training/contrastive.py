@@ -1,6 +1,7 @@
 """CD, PCD and parallel tempering. They differ only in where the model's samples come from."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -33,10 +34,16 @@ class ContrastiveDivergence(Objective):
     """
 
     def __init__(
-        self, rbm: RBM, settings: LayerSettings, *, has_gaps: bool = False, is_grey: bool = False
+        self,
+        rbm: RBM,
+        settings: LayerSettings,
+        *,
+        classes: int = 0,
+        has_gaps: bool = False,
+        is_grey: bool = False,
     ) -> None:
         super().__init__(rbm)
-        self.is_grey = is_grey
+        self.classes, self.is_grey = classes, is_grey
         self.rbm, self.settings, self.has_gaps = rbm, settings, has_gaps
         self.maths = rbm.bipartite(with_base=False)
         self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
@@ -63,7 +70,7 @@ class ContrastiveDivergence(Objective):
         offsets = self.state if self.settings.centered else None
         biases = maths.visible_bias, maths.hidden_bias
         ascend_likelihood([maths.link], biases, data, chains, optimizer, offsets, self.sparsity)
-        if keep_normalizable(self.rbm):
+        if keep_normalizable(self.rbm, offsets):
             self.refresh()
         return chains[0]
 
@@ -72,6 +79,8 @@ class ContrastiveDivergence(Objective):
     ) -> tuple[Tensor, Tensor]:
         """Visible states and hidden means from the model, given the batch and its hidden field."""
         maths = self.maths.like(visible)
+        if self.classes:
+            field = self._relabelled(visible, field, generator)
         hidden = maths.hidden.sample(field, generator)
         if not self.is_grey:
             states, _, means = maths.gibbs_from_hidden(hidden, steps, generator)
@@ -80,6 +89,17 @@ class ContrastiveDivergence(Objective):
             _, hidden, _ = maths.gibbs_from_hidden(hidden, steps - 1, generator)
         reconstruction = maths.visible.mean(maths.visible_field(hidden))
         return reconstruction, maths.hidden.mean(maths.hidden_field(reconstruction))
+
+    def _relabelled(self, visible: Tensor, field: Tensor, generator: Generator) -> Tensor:
+        """The hidden field after drawing each label afresh from p(label | the other visible units).
+
+        Hidden units soon hold the label so firmly that a short chain never changes it, and nothing then
+        sets the labels' free energies against each other. This step sums the hidden units out instead.
+        """
+        maths, start = self.maths, visible.shape[1] - self.classes
+        unlabelled = torch.addmm(field, visible[:, start:], maths.weight[start:], alpha=-1)
+        labels = maths.visible.blocks[-1][1].sample(maths.scores_from_field(unlabelled), generator)
+        return unlabelled.addmm_(labels, maths.weight[start:])
 
     def _draw_gaps(self, visible: Tensor, generator: Generator) -> Tensor:
         maths, layer = self.maths, self.rbm.visible
@@ -161,7 +181,7 @@ class DoubledDivergence(ContrastiveDivergence):
     """CD for one RBM of a DBM. A layer that will hear two neighbours hears this one twice instead."""
 
     def __init__(
-        self, rbm: RBM, settings: LayerSettings, up_gain: float, down_gain: Tensor, **situation: bool
+        self, rbm: RBM, settings: LayerSettings, up_gain: float, down_gain: Tensor, **situation: Any
     ) -> None:
         super().__init__(rbm, settings, **situation)
         self.maths = doubled = _Doubled(**vars(self.maths))

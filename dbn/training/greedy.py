@@ -43,10 +43,12 @@ class PretrainSettings(LayerSettings):
 
 def layer_plan(rbm: RBM, settings: LayerSettings, rows: int) -> Plan:
     has_real_units = rbm.visible.is_real or rbm.hidden_units.is_real
+    # A ladder is slow to notice that modes have changed weight, and a high rate makes them swing.
+    highest_rate = 0.005 if settings.method == "tempering" and not has_real_units else 0.02
     return settings.plan(
         rows,
         updates=3000,
-        adam_rate=min(0.02, 0.1 / math.sqrt(max(rbm.weight.shape))),
+        adam_rate=min(highest_rate, 0.1 / math.sqrt(max(rbm.weight.shape))),
         momentum_rate=0.001 if has_real_units else 0.02,
         weight_decay=DECAY_TIMES_ROWS / rows,
     )
@@ -77,9 +79,7 @@ def _doubled(rbm: RBM, settings: LayerSettings, situation: Situation, index: int
     down_gain[len(down_gain) - situation.classes :] = 1
     rbm.visible_bias.div_(down_gain)
     up_gain = 2 if index < depth - 1 else 1
-    return DoubledDivergence(
-        rbm, settings, up_gain, down_gain, has_gaps=situation.has_gaps, is_grey=situation.is_grey
-    )
+    return DoubledDivergence(rbm, settings, up_gain, down_gain, **situation.for_cd)
 
 
 class _Propagation:

@@ -1,6 +1,7 @@
 """Which learner suits which RBM."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dbn.errors import DBNError
 from dbn.models import RBM
@@ -47,6 +48,10 @@ class Situation:
     def has_gaps(self) -> bool:
         return self.missing_values or self.missing_labels
 
+    @property
+    def for_cd(self) -> dict[str, Any]:
+        return {"classes": self.classes, "has_gaps": self.has_gaps, "is_grey": self.is_grey}
+
 
 def _families(rbm: RBM) -> set[str]:
     return {block.name for _, block in rbm.visible.units.blocks}
@@ -55,8 +60,11 @@ def _families(rbm: RBM) -> set[str]:
 def chosen_method(rbm: RBM, settings: LayerSettings, situation: Situation) -> str:
     if settings.method != "auto":
         return settings.method
-    if situation.for_dbm or rbm.hidden_units.is_real or "multinomial" in _families(rbm):
+    if situation.for_dbm or "multinomial" in _families(rbm):
         return "cd"
+    if rbm.hidden_units.is_real:
+        # With real units on both sides the mass can drift far from the data, where CD never looks.
+        return "pcd" if rbm.visible.is_real else "cd"
     if rbm.visible.is_real:
         # Persistent chains stick in one cluster, and CD cannot weigh clusters against each other.
         return "tempering" if situation.is_sampled and has_few_real_units(rbm.visible) else "cd"
@@ -109,7 +117,7 @@ def build_learner(
     if method in ("discriminative", "hybrid"):
         return Discriminative(rbm, settings, situation.classes)
     if method == "cd":
-        return ContrastiveDivergence(rbm, settings, has_gaps=situation.has_gaps, is_grey=situation.is_grey)
+        return ContrastiveDivergence(rbm, settings, **situation.for_cd)
     persistent = PersistentDivergence if method == "pcd" else ParallelTempering
     usual = batch_size if method == "pcd" else _LADDERS
     chains = ranks.share(usual if settings.chains == "auto" else settings.chains)

@@ -30,7 +30,7 @@ class ChainSettings(LoopSettings):
 
 class LayerSettings(ChainSettings):
     method: Method | Auto = "auto"
-    """The learner. `auto` chooses among cd, pcd and tempering by the units, the data and the layer's place."""
+    """The learner. `auto` chooses cd, pcd or tempering by the units, the data and the layer's place."""
     temperatures: Count = 10
     """Rungs of the ladder, for `tempering`."""
     noise: Positive = 0.1

@@ -51,10 +51,10 @@ class Deviation:
             self.layer.log_scale.clamp_(max=ceiling.maximum(self.lowest))
 
 
-def keep_normalizable(rbm: RBM) -> bool:
+def keep_normalizable(rbm: RBM, offsets: dict[str, Tensor] | None = None) -> bool:
     """Real units on both sides have a finite Z if the singular values of their weights are below 1.
 
-    Returns whether the weights had to be changed.
+    Returns whether the weights had to be changed. With centering's `offsets`, the biases follow them.
     """
     if not (rbm.visible.is_real and rbm.hidden_units.is_real):
         return False
@@ -68,5 +68,9 @@ def keep_normalizable(rbm: RBM) -> bool:
     squares, directions = torch.linalg.eigh(gram)
     shrink = (_LARGEST_COUPLING / squares.clamp(min=_LARGEST_COUPLING**2).sqrt()) * directions
     tall.copy_(tall @ (shrink @ directions.T))
+    if offsets:
+        change = weight - rbm.weight[real]
+        rbm.visible_bias[real] -= change @ offsets["offset1"]
+        rbm.hidden_bias.sub_(offsets["offset0"][real] @ change)
     rbm.weight[real] = weight
     return True

@@ -93,7 +93,9 @@ def up_down(net: DBN, study: Study, settings: UpDownSettings, session: Session) 
     shared = LayerSettings(gibbs_steps=settings.gibbs_steps, centered=settings.centered)
     grey = is_grey(net.layer_units[0], inputs.spread(1000))
     if settings.method == "cd":
-        top = ContrastiveDivergence(net.top, shared, has_gaps=rows.has_gaps, is_grey=grey and not net.layers)
+        top = ContrastiveDivergence(
+            net.top, shared, classes=net.classes, has_gaps=rows.has_gaps, is_grey=grey and not net.layers
+        )
     else:
         chains = session.ranks.share(plan.batch_size if settings.chains == "auto" else settings.chains)
         top = PersistentDivergence(net.top, shared, chains, has_gaps=rows.has_gaps)
