@@ -1,6 +1,7 @@
 """Writes a finished run's samples, plots and report."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,13 @@ _MOST_PICTURES = 400
 _MOST_CSV_COLUMNS = 10_000
 
 
-def write_outputs(pipeline: Pipeline, history: list[Record], folder: RunFolder) -> None:
+def write_outputs(
+    pipeline: Pipeline, history: list[Record], folder: RunFolder, warned: Sequence[str] = ()
+) -> None:
     """Only the first process comes here, so nothing in it may wait for the others."""
     fitted = pipeline.fitted
     findings = _outline(pipeline, history, folder.path.resolve().name)
+    findings.warnings = list(dict.fromkeys([*warned, *findings.warnings]))
     if pipeline.samples is not None:
         _write_samples(pipeline, findings.images, folder)
     with torch.no_grad(), warnings.catch_warnings():

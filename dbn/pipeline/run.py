@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dbn.data import load_splits
-from dbn.errors import DBNError
+from dbn.errors import DBNError, DBNWarning
 from dbn.pipeline.config import build_config, load_config, read_source
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.folder import RunFolder
@@ -138,7 +138,17 @@ def _run_into(folder: RunFolder, pipeline: Pipeline, progress: Progress) -> Fitt
     # Imported late, because matplotlib is slow to load and only a run with a folder needs it.
     from dbn.pipeline.reporting import write_outputs
 
-    fitted = pipeline.run(after_stage=lambda _: pipeline.fitted.save(folder.model))
-    write_outputs(pipeline, progress.history, folder)
+    warned: list[str] = []
+    show = warnings.showwarning
+
+    def show_and_keep(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, DBNWarning):
+            warned.append(str(message))
+        show(message, category, *place, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_and_keep
+        fitted = pipeline.run(after_stage=lambda _: pipeline.fitted.save(folder.model))
+    write_outputs(pipeline, progress.history, folder, warned)
     progress.say(f"Saved in {folder.path}. Open {folder.report}.")
     return fitted
