@@ -1,0 +1,67 @@
+import math
+
+import pytest
+import torch
+from enumeration import binary_states, dbm_joint, dbm_table, random_dbm, random_rbm
+from planted import PLANTED, draw_rows
+from updates import assert_same_gradient, autograd_of, step_taken
+
+from dbn import DBM, RBM
+from dbn.data import Rows
+from dbn.training.examples import Examples, Study
+from dbn.training.greedy import PretrainSettings, pretrain
+from dbn.training.joint import JointSettings, JointTraining, compose, start_at_marginals, train_jointly
+from dbn.training.session import Session
+
+CHAINS = 40_000
+
+
+@pytest.fixture
+def rows(generator):
+    return draw_rows(PLANTED["binary"](generator), 1000, generator)
+
+
+@pytest.mark.parametrize("sizes", [[4, 3, 2], [3, 2, 3, 2]])
+def test_the_update_is_the_gradient_of_the_bound(sizes, kernel_path, generator):
+    dbm, data = random_dbm(sizes, generator, 0.7), torch.rand(8, sizes[0], generator=generator).round()
+    means, states = dbm.mean_field(data), binary_states(sum(sizes)).split(sizes, 1)
+    settings = JointSettings(centered=False, tolerance=1e-5, max_iterations=200)
+
+    def bound(model):
+        return -model.energy(data, means).mean() - (-model.energy(states[0], states[1:])).logsumexp(0)
+
+    def step(model, optimizer):
+        JointTraining(model, settings, CHAINS).step(data, optimizer, 0, generator)
+
+    assert_same_gradient(step_taken(dbm, step), autograd_of(dbm, bound), 5 * 0.5 / math.sqrt(CHAINS))
+
+
+def test_a_composed_layer_hears_the_average_of_its_two_doubled_rbms(generator):
+    sizes = [3, 2, 3, 2]
+    rbms = [random_rbm(*sizes[k : k + 2], generator) for k in range(3)]
+    dbm = DBM(3, sizes[1:])
+    compose(dbm, rbms)
+    joint = dbm_joint(dbm)
+    state = joint.states[700]
+    layers = state.float()[None].split(sizes, 1)
+    up = [layers[k] @ rbm.weight + rbm.hidden_bias for k, rbm in enumerate(rbms)]
+    down = [layers[k + 1] @ rbm.weight.T + rbm.visible_bias for k, rbm in enumerate(rbms)]
+    fields = [down[0], (2 * up[0] + 2 * down[1]) / 2, (2 * up[1] + 2 * down[2]) / 2, up[2]]
+    for span, field in zip(torch.arange(10).split(sizes), fields, strict=True):
+        exact = joint.given(state.index_fill(0, span, math.nan)).mean[span]
+        assert torch.allclose(field[0].sigmoid().double(), exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("hidden", [[4, 3], [4, 3, 3]])
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_joint_training_raises_the_exact_likelihood(hidden, pretrained, rows, kernel_path, generator):
+    study, dbm = Study(Examples(Rows.of(rows))), DBM(6, hidden, generator=generator)
+    start_at_marginals(dbm, study.train)
+    independent = dbm_table(dbm).log_probability(rows).mean()
+    if pretrained:
+        rbms = [RBM(*pair, generator=generator) for pair in zip([6, *hidden], hidden, strict=False)]
+        pretrain(rbms, study, PretrainSettings(epochs=10), Session(), for_dbm=True)
+        compose(dbm, rbms)
+    before = dbm_table(dbm).log_probability(rows).mean()
+    train_jointly(dbm, study, JointSettings(epochs=20, learning_rate=0.03), Session())
+    assert dbm_table(dbm).log_probability(rows).mean() > max(before, independent + 0.1)

@@ -1,0 +1,65 @@
+import math
+
+import pytest
+import torch
+from enumeration import binary_states, dbn_table, random_dbn, randomized, rbm_table
+from updates import assert_same_gradient, autograd_of, step_taken
+
+from dbn.data import Rows
+from dbn.training.contrastive import ContrastiveDivergence
+from dbn.training.examples import Examples, Study
+from dbn.training.learning import LayerSettings
+from dbn.training.session import Session
+from dbn.training.updown import UpDown, UpDownSettings, up_down
+
+ROWS = 60_000
+
+
+def log_given(inputs, weight, bias, outputs):
+    """log p(each output | each input), as (inputs, outputs)."""
+    field = inputs @ weight + bias
+    return field @ outputs.T - field.exp().log1p().sum(1, keepdim=True)
+
+
+def test_the_expected_update_matches_enumeration(kernel_path, generator):
+    net = randomized(random_dbn([3, 2, 3, 2], generator), generator, 0.8)
+    assert not net.directed[0].is_tied
+    row, states = torch.tensor([1.0, 0, 1]), [binary_states(size) for size in (3, 2, 3)]
+    dreamed_top = rbm_table(net.top).mass
+
+    def wake_sleep(model):
+        ups, downs = [], []
+        for layer, lower, upper in zip(model.directed, states, states[1:], strict=False):
+            ups.append(log_given(lower, layer.recognition_weight, layer.recognition_bias, upper))
+            downs.append(log_given(upper, layer.generative_weight, layer.generative_bias, lower))
+        total, awake, asleep = 0, (states[0] == row).all(1).double(), dreamed_top
+        for up, down in zip(ups, downs, strict=True):
+            joint = awake[:, None] * up.detach().exp()
+            total, awake = total + (joint * down.T).sum(), joint.sum(0)
+        for up, down in zip(ups[::-1], downs[::-1], strict=True):
+            joint = asleep[:, None] * down.detach().exp()
+            total, asleep = total + (joint * up.T).sum(), joint.sum(0)
+        return total + awake @ (-model.top.free_energy(states[2])).log_softmax(0)
+
+    def step(model, optimizer):
+        top = ContrastiveDivergence(model.top, LayerSettings(centered=False, gibbs_steps=30))
+        UpDown(model, top, dreams_means=False, has_gaps=False).step(
+            row.repeat(ROWS, 1), optimizer, 0, generator
+        )
+
+    expected = autograd_of(net, wake_sleep)
+    assert len(expected) == 11
+    assert_same_gradient(step_taken(net, step), expected, 5 / math.sqrt(ROWS))
+
+
+@pytest.mark.parametrize("method", ["cd", "pcd"])
+@pytest.mark.parametrize("classes", [0, 2])
+def test_up_down_unties_the_weights_and_raises_the_exact_likelihood(method, classes, kernel_path, generator):
+    rows = dbn_table(random_dbn([6, 3, 3], generator, 2.0)).draw(1000, generator).float()
+    net = random_dbn([6, 4, 4], generator, 0.5, classes=classes)
+    labels = torch.eye(2)[rows[:, 0].long()] if classes else None
+    before = dbn_table(net).log_probability(rows).mean()
+    settings = UpDownSettings(epochs=15, method=method, learning_rate=0.05, gibbs_steps=[1, 3])
+    up_down(net, Study(Examples(Rows.of(rows), labels)), settings, Session())
+    assert dbn_table(net).log_probability(rows).mean() > before + 0.5
+    assert not net.directed[0].is_tied
