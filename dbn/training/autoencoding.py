@@ -19,7 +19,7 @@ _CURVE_ROWS = 2000
 
 
 class AutoencoderSettings(LoopSettings):
-    pass
+    """The `autoencoder` stage has the loop's settings alone."""
 
 
 class _Reconstruction(LossObjective):
