@@ -183,6 +183,27 @@ def print_compilation() -> None:
     print(f"\nThe first fit and sample take {cold:.1f} s more, to compile; with the cache, {cached:.1f} s.")
 
 
+def print_rounding(material: Material) -> None:
+    """Train with and without rounding from the same seeds, and score held-out rows by AIS in float32."""
+    held_out, before = len(material.binary) // 10, os.environ.get("DBN_PRECISION", "auto")
+    print("\nLog-likelihood of held-out rows after PCD-1 with every default, for three seeds:\n")
+    print_row(["DBN_PRECISION", "784 × 500, binary pixels", "Mean"], is_header=True)
+    for precision in ("float32", "auto"):
+        os.environ["DBN_PRECISION"], values = precision, []
+        for seed in range(3):
+            settings = {"random_state": seed, "pretrain_epochs": 1 if material.quick else "auto"}
+            estimator = dbn.DBNTransformer((500,), method="pcd", **settings)
+            model = estimator.fit(material.binary[held_out:].numpy()).fitted_.model
+            settings = {"temperatures": 100 if material.quick else "auto", "reverse_rows": 0}
+            generator = torch.Generator().manual_seed(seed)
+            values.append(
+                dbn.log_likelihood(model, material.binary[:held_out], generator=generator, **settings)
+            )
+        cells = ", ".join(f"{estimate.value:.1f} ±{estimate.stderr:.1f}" for estimate in values)
+        print_row([precision, cells, f"{statistics.mean(estimate.value for estimate in values):.1f}"])
+    os.environ["DBN_PRECISION"] = before
+
+
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -200,7 +221,7 @@ def print_activity(material: Material) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = [*cases(Material(True)), "limits", "compile"]
+    names = [*cases(Material(True)), "limits", "compile", "rounding"]
     parser.add_argument("--only", action="append", choices=names, metavar="CASE", help=", ".join(names))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--repeats", type=int, default=5)
@@ -210,7 +231,7 @@ def main() -> None:
     options = parser.parse_args()
     if min(options.threads, options.repeats) < 1:
         parser.error("--threads and --repeats must be at least 1")
-    chosen = options.only or (names[:-1] if options.quick else names)
+    chosen = options.only or names[: -2 if options.quick else -1]
     material, repeats = Material(options.quick), 1 if options.quick else options.repeats
 
     warnings.simplefilter("ignore")
@@ -234,6 +255,8 @@ def main() -> None:
         print_activity(material)
     if "compile" in chosen:
         print_compilation()
+    if "rounding" in chosen:
+        print_rounding(material)
     if "limits" in chosen:
         rbm = material.rbm
         torch.set_num_threads(1)

@@ -4,9 +4,22 @@ Each has a torch version, which is the reference and runs anywhere, and a compil
 The two draw from the same distributions, but not the same numbers.
 """
 
+from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.link import Link
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
-from dbn.kernels.selection import use
+from dbn.kernels.selection import training_precision, use
 
-__all__ = ["Link", "Outer", "Rule", "anneal", "ascend", "bernoulli", "gibbs", "outer_sum", "use"]
+__all__ = [
+    "ContrastiveStep",
+    "Link",
+    "Outer",
+    "Rule",
+    "anneal",
+    "ascend",
+    "bernoulli",
+    "gibbs",
+    "outer_sum",
+    "training_precision",
+    "use",
+]

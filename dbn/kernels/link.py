@@ -7,11 +7,13 @@ from torch import Tensor
 
 from dbn.kernels import reference
 from dbn.kernels.rules import Outer, Rule, moments_fit, outer_sum, reference_change
-from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled, needs_graph
+from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled, needs_graph, precision
 
 _FEWEST_ROWS = 4
 """Fewer rows than this do not repay packing the weight."""
-_MOST_CASES = 4096
+_FEWEST_ROUNDED = 1 << 16
+"""Fewer weights than this gain little from rounding."""
+MOST_CASES = 4096
 """The terms of a gradient with more rows than this overflow the cache, so torch multiplies them out."""
 
 
@@ -24,7 +26,18 @@ class Link:
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight
+        self.is_rounded = False
         self._packed: dict[tuple[bool, torch.Size], Tensor] = {}
+
+    def allow_rounding(self) -> None:
+        """Let products, chains and gradients round their factors to bfloat16, where that is much faster.
+
+        This is for training alone. The weight itself, the moments and all sums stay in float32.
+        """
+        weight = self.weight
+        pays = weight.numel() >= _FEWEST_ROUNDED and can_compile(weight) and precision() != "float32"
+        self.is_rounded = pays and compiled().HAS_PAIRS
+        self.refresh()
 
     def refresh(self) -> None:
         """Forget the copies of the weight."""
@@ -36,7 +49,7 @@ class Link:
         packed = self._packed.get(key)
         if packed is None:
             weight = self.weight.detach()
-            packed = self._packed[key] = compiled().pack(weight.T if transposed else weight)
+            packed = self._packed[key] = compiled().pack(weight.T if transposed else weight, self.is_rounded)
         return packed
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -79,11 +92,13 @@ class Link:
             if not isinstance(gradient, Tensor) and not _pays_to_fuse(gradient):
                 gradient = outer_sum(gradient)
             if weight.is_contiguous() and all(moment.is_contiguous() for moment in moments):
-                return compiled().ascend_matrix(weight, gradient, moments, rule, offsets, up, down)
+                return compiled().ascend_matrix(
+                    weight, gradient, moments, rule, offsets, up, down, self.is_rounded
+                )
             if weight.T.is_contiguous() and all(moment.T.is_contiguous() for moment in moments):
                 moments, offsets = [moment.T for moment in moments], offsets and offsets[::-1]
                 shifts = compiled().ascend_matrix(
-                    weight.T, _transpose(gradient), moments, rule, offsets, down, up
+                    weight.T, _transpose(gradient), moments, rule, offsets, down, up, self.is_rounded
                 )
                 return shifts and shifts[::-1]
         with torch.no_grad():
@@ -118,7 +133,7 @@ class Link:
 
 def _pays_to_fuse(terms: Sequence[Outer]) -> bool:
     cases = sum([term.lower.shape[0] for term in terms])
-    return cases <= _MOST_CASES and compiled().is_faster_than_torch(terms[0].lower)
+    return cases <= MOST_CASES and compiled().is_faster_than_torch(terms[0].lower)
 
 
 def _transpose(gradient: Sequence[Outer] | Tensor) -> Sequence[Outer] | Tensor:

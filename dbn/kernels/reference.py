@@ -55,6 +55,27 @@ def gibbs(
     return lower, upper, upper_mean
 
 
+def anneal_once(
+    weight: Tensor,
+    lower_bias: Tensor,
+    upper_bias: Tensor,
+    base_bias: Tensor,
+    lower: Tensor,
+    previous: float | Tensor,
+    beta: float | Tensor,
+    generator: Generator | None,
+    groups: Groups,
+) -> tuple[Tensor, Tensor]:
+    field, bias_gap = product(lower, weight, upper_bias), lower_bias.double() - base_bias.double()
+    precise = field.double()
+    zero = precise.new_zeros(())
+    gain = torch.logaddexp(beta * precise, zero) - torch.logaddexp(previous * precise, zero)
+    gain = gain.sum(dim=1) + (beta - previous) * (lower * bias_gap).sum(dim=1)
+    upper = bernoulli(beta * field, generator)
+    bias = (base_bias + beta * bias_gap).to(lower.dtype)
+    return _draw_lower((upper @ weight.T).mul_(beta).add_(bias), groups, generator), gain
+
+
 @torch.no_grad()
 def anneal(
     weight: Tensor,
@@ -67,14 +88,8 @@ def anneal(
     groups: Groups,
 ) -> tuple[Tensor, Tensor]:
     log_weights = torch.zeros(len(lower), dtype=torch.float64, device=lower.device)
-    bias_gap = lower_bias.double() - base_bias.double()
-    zero = log_weights.new_zeros(())
+    biases = lower_bias, upper_bias, base_bias
     for previous, beta in pairwise(betas.tolist()):
-        field = product(lower, weight, upper_bias)
-        precise = field.double()
-        gain = torch.logaddexp(beta * precise, zero) - torch.logaddexp(previous * precise, zero)
-        log_weights += gain.sum(dim=1) + (beta - previous) * (lower * bias_gap).sum(dim=1)
-        upper = bernoulli(beta * field, generator)
-        bias = (base_bias + beta * bias_gap).to(lower.dtype)
-        lower = _draw_lower(torch.addmm(bias, upper, weight.T, alpha=beta), groups, generator)
+        lower, gain = anneal_once(weight, *biases, lower, previous, beta, generator, groups)
+        log_weights += gain
     return lower, log_weights

@@ -1,9 +1,11 @@
 """Draws, Gibbs chains and annealing, on whichever path suits the tensors."""
 
+from types import ModuleType
+
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
-from dbn.kernels import reference
+from dbn.kernels import graphs, reference
 from dbn.kernels.link import Link
 from dbn.kernels.reference import Groups
 from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled
@@ -14,10 +16,14 @@ def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
     return (compiled() if can_compile(field) else reference).bernoulli(field, generator)
 
 
-def _check_groups(groups: Groups, units: int) -> None:
+def check_groups(groups: Groups, units: int) -> None:
     for start, size in groups:
         if not 0 <= start < start + size <= units:
             raise DBNError(f"A group of {size} units from unit {start} does not fit in a layer of {units}.")
+
+
+def _torch_path(link: Link, steps: int) -> ModuleType:
+    return graphs if steps >= graphs.FEWEST_SWEEPS and graphs.can_capture(link.weight) else reference
 
 
 def gibbs(
@@ -39,7 +45,7 @@ def gibbs(
     if steps < 1:
         raise DBNError(f"Gibbs sampling needs at least one step, not {steps}.")
     (lower_size, upper_size), rows = link.weight.shape, upper.shape[0]
-    _check_groups(groups, lower_size)
+    check_groups(groups, lower_size)
     if (
         can_compile(link.weight, lower_bias, upper_bias, upper)
         and upper.shape == (rows, upper_size)
@@ -49,7 +55,9 @@ def gibbs(
     ):
         up, down = link.packed(False), link.packed(True)
         return compiled().gibbs(up, down, lower_bias, upper_bias, upper, steps, generator, groups)
-    return reference.gibbs(link.weight, lower_bias, upper_bias, upper, steps, generator, groups)
+    return _torch_path(link, steps).gibbs(
+        link.weight, lower_bias, upper_bias, upper, steps, generator, groups
+    )
 
 
 def anneal(
@@ -70,7 +78,7 @@ def anneal(
     Returns the last lower states and the float64 sums of the changes.
     """
     (lower_size, upper_size), rows = link.weight.shape, lower.shape[0]
-    _check_groups(groups, lower_size)
+    check_groups(groups, lower_size)
     biases = lower_bias, upper_bias, base_bias
     if (
         can_compile(link.weight, *biases, lower)
@@ -84,4 +92,4 @@ def anneal(
         return compiled().anneal(
             link.packed(False), link.packed(True), *biases, lower, betas, generator, groups
         )
-    return reference.anneal(link.weight, *biases, lower, betas, generator, groups)
+    return _torch_path(link, len(betas)).anneal(link.weight, *biases, lower, betas, generator, groups)

@@ -58,6 +58,28 @@ def can_compile(*tensors: Tensor | None) -> bool:
     return (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) == "auto"
 
 
+def precision() -> str:
+    """What training rounds to: "auto" (bfloat16 on some CPUs), "float32" (nothing) or "tf32" (GPUs too)."""
+    name = os.environ.get("DBN_PRECISION") or "auto"
+    if name not in ("auto", "float32", "tf32"):
+        raise DBNError(f"Unknown precision {name!r}. Set DBN_PRECISION to 'auto', 'float32' or 'tf32'.")
+    return name
+
+
+@contextmanager
+def training_precision() -> Iterator[None]:
+    """Let a GPU multiply in TF32 meanwhile, if that was asked for. Torch's switch holds for all threads."""
+    if precision() != "tf32":
+        yield
+        return
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
 def bias_fits(bias: Tensor, rows: int, units: int) -> bool:
     """Compiled code reads raw memory, so any other shape is left to torch, to broadcast or to refuse."""
     return bias.shape in ((units,), (rows, units))

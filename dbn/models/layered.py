@@ -89,14 +89,17 @@ class Layered:
         tolerance: float = 1e-4,
         max_iterations: int = 100,
         damping: float = 0.0,
+        has_gaps: bool | None = None,
+        never_waits: bool = False,
     ) -> MeanField:
         """Coordinate ascent on the bound, one layer at a time. NaN marks unobserved units and labels.
 
         Each row stops on its own, so its result does not depend on the other rows. Unobserved visible
-        units start from `guess`.
+        units start from `guess`. `never_waits` suits a GPU: with `has_gaps` given, no value is read on the
+        host, because settled rows are held still through all the iterations instead of leaving.
         """
         tolerance = max(tolerance, _NOISE_IN_EPSILONS * torch.finfo(visible.dtype).eps)
-        has_gaps = bool(visible.isnan().any())
+        has_gaps = bool(visible.isnan().any()) if has_gaps is None else has_gaps
         start = torch.where(visible.isnan(), 0 if guess is None else guess, visible) if has_gaps else visible
         means = self._first_guess(start, labels)
         result = [start if not has_gaps else start.clone(), *(mean.clone() for mean in means[1:])]
@@ -117,8 +120,14 @@ class Layered:
                 if observed is not None:
                     target = torch.where(observed.isnan(), target, observed)
                 change = torch.maximum(change, (target - means[layer]).abs_().amax(1))
-                means[layer] = target.lerp(means[layer], damping) if damping else target
+                target = target.lerp(means[layer], damping) if damping else target
+                means[layer] = (
+                    torch.where(converged[:, None], means[layer], target) if never_waits else target
+                )
             settled = change <= tolerance
+            if never_waits:
+                converged, result = converged | settled, means
+                continue
             leaving = settled if iteration < max_iterations else torch.ones_like(settled)
             if not leaving.any():
                 continue

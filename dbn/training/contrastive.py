@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from dbn import kernels
 from dbn.inference import ladder, temper
 from dbn.models import RBM
 from dbn.models.annealing import AnnealingPath
 from dbn.models.bipartite import Bipartite
-from dbn.training.centering import Sparsity, ascend_likelihood
+from dbn.training.centering import OFFSET_RATE, Sparsity, ascend_likelihood
 from dbn.training.learning import LayerSettings
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
@@ -33,6 +34,9 @@ class ContrastiveDivergence(Objective):
     binary states the model would learn to tell grey from black and white, and little else.
     """
 
+    can_fuse = True
+    chain_names: tuple[str, ...] = ()
+
     def __init__(
         self,
         rbm: RBM,
@@ -49,9 +53,13 @@ class ContrastiveDivergence(Objective):
         self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
         target = settings.sparsity_target
         self.sparsity = None if target is None else Sparsity(target, settings.sparsity_cost)
+        self._fused: tuple[Optimizer, kernels.ContrastiveStep | None] | None = None
+        if not (rbm.visible.is_real or rbm.hidden_units.is_real):
+            self.maths.link.allow_rounding()
 
     def refresh(self) -> None:
         self.maths.link.refresh()
+        self._fused = None
 
     def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
         self.learn(batch, optimizer, progress, generator)
@@ -61,9 +69,16 @@ class ContrastiveDivergence(Objective):
         maths, visible = self.maths, self.rbm.visible.standardize(batch)
         if self.has_gaps:
             visible = self._draw_gaps(visible, generator)
+        steps = scheduled(self.settings.gibbs_steps, progress)
+        fused = self._fused_step(optimizer)
+        if fused and (states := fused(visible, steps, optimizer.weight_rule, generator)) is not None:
+            return states
+        if fused:
+            # The separate kernels replace the chains' tensors.
+            self._fused = None
         field = maths.hidden_field(visible)
         data = visible, maths.hidden.mean(field)
-        chains = self.model_states(visible, field, scheduled(self.settings.gibbs_steps, progress), generator)
+        chains = self.model_states(visible, field, steps, generator)
         if self.deviation:
             self.deviation.ascend(visible, maths.visible_field(data[1]), optimizer)
             self.deviation.squeeze(progress)
@@ -73,6 +88,30 @@ class ContrastiveDivergence(Objective):
         if keep_normalizable(self.rbm, offsets):
             self.refresh()
         return chains[0]
+
+    def _fused_step(self, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
+        """The same update in fewer calls, once the first update has made the chains and the offsets."""
+        if self._fused and self._fused[0] is optimizer:
+            return self._fused[1]
+        maths, state, groups = self.maths, self.state, self.maths.kernel_groups
+        names = ("offset0", "offset1") if self.settings.centered else ()
+        if not state.keys() >= {*names, *self.chain_names}:
+            return None
+        step, parameters = None, (maths.weight, maths.visible_bias, maths.hidden_bias)
+        if self.can_fuse and not self.classes and groups is not None and optimizer.ranks.size == 1:
+            step = kernels.ContrastiveStep(
+                maths.link,
+                parameters[1:],
+                [optimizer.moments_of(parameter) for parameter in parameters],
+                groups,
+                chains=[state[name] for name in self.chain_names] or None,
+                offsets=[state[name] for name in names] or None,
+                offset_rate=OFFSET_RATE,
+                sparsity=(self.sparsity.target, self.sparsity.cost) if self.sparsity else (0.0, 0.0),
+                ends_on_means=self.is_grey,
+            )
+        self._fused = optimizer, step
+        return step
 
     def model_states(
         self, visible: Tensor, field: Tensor, steps: int, generator: Generator
@@ -120,6 +159,8 @@ class ContrastiveDivergence(Objective):
 class PersistentDivergence(ContrastiveDivergence):
     """Chains go on from where the last update left them."""
 
+    chain_names = ("visible", "hidden")
+
     def __init__(self, rbm: RBM, settings: LayerSettings, chains: int, *, has_gaps: bool = False) -> None:
         super().__init__(rbm, settings, has_gaps=has_gaps)
         self.chains = chains
@@ -141,6 +182,8 @@ class PersistentDivergence(ContrastiveDivergence):
 
 class ParallelTempering(PersistentDivergence):
     """Each chain is a ladder of temperatures, down which states from other modes can travel."""
+
+    can_fuse = False
 
     def model_states(
         self, visible: Tensor, field: Tensor, steps: int, generator: Generator

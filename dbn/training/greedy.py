@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from pydantic import Field, field_serializer
-from torch import Generator
+from torch import Generator, Tensor
 
+from dbn import kernels
 from dbn.errors import DBNError
 from dbn.models import RBM
 from dbn.models.belief import DirectedLayer
@@ -91,9 +92,13 @@ class _Propagation:
 
     def fields(self, examples: Examples) -> Examples:
         level, has_gaps = self.level, examples.inputs.has_gaps
-        return examples.through(
-            lambda rows: level.up_field(level.fill(rows) if has_gaps else rows), level.upper.size
-        )
+        link = kernels.Link(level.up_weight)
+
+        def field(rows: Tensor) -> Tensor:
+            rows = level.fill(rows) if has_gaps else rows
+            return level.up_field(rows) if level.lower.is_real else link.up(rows, level.up_bias)
+
+        return examples.through(field, level.upper.size)
 
     def means(self, examples: Examples) -> Examples:
         return self.fields(examples).through(self.level.upper.feature, self.level.upper.size).cached()

@@ -23,6 +23,8 @@ from dbn.training.session import Session
 from dbn.units import Bernoulli, Units
 
 _BURN_IN = 50
+# Rounded products could keep mean field from settling to a finer tolerance than this.
+_ROUNDING_NOISE = 0.005
 
 
 class JointSettings(ChainSettings):
@@ -98,10 +100,13 @@ def remember_activity(dbm: DBM, examples: Examples) -> None:
 class JointTraining(Objective):
     """Mean field gives the data's statistics, and persistent chains give the model's."""
 
-    def __init__(self, dbm: DBM, settings: JointSettings, chains: int) -> None:
+    def __init__(self, dbm: DBM, settings: JointSettings, chains: int, has_gaps: bool | None = None) -> None:
         super().__init__(dbm)
-        self.dbm, self.settings, self.chains = dbm, settings, chains
+        self.dbm, self.settings, self.chains, self.has_gaps = dbm, settings, chains, has_gaps
         self.layers = dbm.layered()
+        if not dbm.visible.is_real and settings.tolerance >= _ROUNDING_NOISE:
+            for link in self.layers.links:
+                link.allow_rounding()
         self.deviation = Deviation(dbm.visible, settings.min_deviation) if dbm.visible.is_real else None
 
     def refresh(self) -> None:
@@ -118,6 +123,8 @@ class JointTraining(Objective):
             tolerance=settings.tolerance,
             max_iterations=settings.max_iterations,
             damping=settings.damping,
+            has_gaps=self.has_gaps,
+            never_waits=not batch.is_cpu,
         )
         data = posterior.means
         self.state["converged"] = posterior.converged.float().mean()
@@ -132,14 +139,23 @@ class JointTraining(Objective):
 
     def _advance_chains(self, data: list[Tensor], steps: int, generator: Generator) -> list[Tensor]:
         """States of the even layers and means of the odd ones, which lowers the variance for free."""
-        layers, state = self.layers, self.state
-        model = layers.bipartite()
-        if "odd" not in state:
+        layers, state, depth = self.layers, self.state, len(data)
+        order = [*range(0, depth, 2), *range(1, depth, 2)] * steps
+        if "odd" in state:
+            states = list(data)
+            states[1::2] = state["odd"].split([units.size for units in layers.units[1::2]], 1)
+        else:
             picked = torch.arange(self.chains, device=data[0].device) % len(data[0])
-            state["odd"] = model.hidden.sample(model.hidden_field(torch.cat(data[::2], 1)[picked]), generator)
-            steps += _BURN_IN
-        even, state["odd"], odd = model.gibbs_from_hidden(state["odd"], steps, generator)
-        return layers.unpack(even, odd)
+            states = [means[picked] for means in data]
+            order = [*range(1, depth, 2), *order[:depth] * _BURN_IN, *order]
+        # One layer at a time uses the links as they are; `bipartite` would copy them for every update.
+        fields = {}
+        for layer in order:
+            fields[layer] = layers.field(layer, states)
+            states[layer] = layers.units[layer].sample(fields[layer], generator)
+        state["odd"] = torch.cat(states[1::2], 1)
+        states[1::2] = [layers.units[layer].mean(fields[layer]) for layer in range(1, depth, 2)]
+        return states
 
     def readings(self) -> dict[str, float]:
         return {"mean_field_converged": self.state["converged"].item()}
@@ -159,5 +175,6 @@ def train_jointly(dbm: DBM, study: Study, settings: JointSettings, session: Sess
     )
     chains = session.ranks.share(plan.batch_size if settings.chains == "auto" else settings.chains)
     monitor = deep_monitor(dbm, study, settings.track, session)
-    train("all layers", JointTraining(dbm, settings, chains), rows, plan, session, monitor)
+    objective = JointTraining(dbm, settings, chains, study.train.inputs.has_gaps)
+    train("all layers", objective, rows, plan, session, monitor)
     remember_activity(dbm, study.train)

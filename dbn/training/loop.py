@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from dbn import kernels
 from dbn.data.rows import Rows
 from dbn.errors import DBNError
 from dbn.training.objective import Objective
@@ -89,7 +90,8 @@ class _Loop:
         try:
             while not self._is_done():
                 self._save(if_due=True)
-                self._run_epoch()
+                with kernels.training_precision():
+                    self._run_epoch()
                 self._check()
                 self._measure()
             state.finish()

@@ -41,6 +41,9 @@ class UpDown(Objective):
         self.layers = net.directed
         self.recognition = [kernels.Link(layer.recognition_weight) for layer in self.layers]
         self.generation = [kernels.Link(layer.generative_weight) for layer in self.layers]
+        if not any(units.is_real for units in net.layer_units):
+            for link in (*self.recognition, *self.generation):
+                link.allow_rounding()
 
     def refresh(self) -> None:
         self.top.refresh()

@@ -18,3 +18,11 @@ def generator():
 @pytest.fixture(autouse=True)
 def compiled_by_default(monkeypatch):
     monkeypatch.delenv("DBN_KERNELS", raising=False)
+    monkeypatch.delenv("DBN_PRECISION", raising=False)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -39,9 +39,12 @@ def test_philox_gives_the_published_answers(counter, key, answer, lane):
     assert words[:, lane].flatten().tolist() == answer
 
 
-def run_everything(seed=0):
+def run_everything(seed):
+    """Odd seeds round, where the CPU can."""
     generator = torch.Generator().manual_seed(seed)
     link = Link(torch.randn(330, 200, generator=generator) / 4)
+    if seed % 2:
+        link.allow_rounding()
     biases = torch.randn(330, generator=generator), torch.randn(200, generator=generator)
     # Near this density some bundles of chains are listed and some are not.
     start = kernels.bernoulli(torch.full((150, 200), -0.4), generator)
@@ -54,19 +57,13 @@ def run_everything(seed=0):
     return [start, lower, upper, mean, *annealed, *shifts, *moments, link.weight, link.up(lower, biases[1])]
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
-def test_results_do_not_depend_on_the_thread_count(set_threads):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_results_do_not_depend_on_the_thread_count(set_threads, seed):
     set_threads(1)
-    expected = run_everything()
+    expected = run_everything(seed)
     for threads in (2, 3, 7):
         set_threads(threads)
-        assert all(map(torch.equal, run_everything(), expected))
+        assert all(map(torch.equal, run_everything(seed), expected))
         assert torch.get_num_threads() == threads
 
 
@@ -78,9 +75,10 @@ def test_python_threads_do_not_disturb_each_other(set_threads):
         assert all(map(torch.equal, result, run_everything(seed)))
 
 
-def test_kernels_stay_inside_their_scratch_memory(monkeypatch, set_threads):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_kernels_stay_inside_their_scratch_memory(monkeypatch, set_threads, seed):
     set_threads(2)
-    expected, buffers = run_everything(), []
+    expected, buffers = run_everything(seed), []
 
     def fenced(floats):
         buffers.append(torch.full((floats + 8192,), torch.nan))
@@ -88,7 +86,7 @@ def test_kernels_stay_inside_their_scratch_memory(monkeypatch, set_threads):
 
     for module in ("chains", "products", "updates"):
         monkeypatch.setattr(f"dbn.kernels.compiled.{module}.scratch", fenced)
-    assert all(map(torch.equal, run_everything(), expected))
+    assert all(map(torch.equal, run_everything(seed), expected))
     assert buffers
     assert all(buffer[:4096].isnan().all() and buffer[-4096:].isnan().all() for buffer in buffers)
 

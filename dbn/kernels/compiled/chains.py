@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from functools import lru_cache
 from itertools import chain as flatten
 from typing import Any, NamedTuple
 
@@ -30,8 +31,8 @@ from dbn.kernels.compiled.layers import (
     read_states,
     write_states,
 )
-from dbn.kernels.compiled.products import row_stride
-from dbn.kernels.compiled.rows import Lists, lists_in, lists_size
+from dbn.kernels.compiled.products import is_paired, row_stride
+from dbn.kernels.compiled.rows import BUNDLE, Lists, lists_in, lists_size
 from dbn.kernels.compiled.vector import (
     WIDTH,
     Doubles,
@@ -56,7 +57,7 @@ from dbn.kernels.compiled.vector import (
 )
 from dbn.kernels.reference import Groups
 
-_TASK_CHAINS = 64
+_TASK_BUNDLES = 16
 _LAUNCH_WORK = 10**11
 """Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
 _LOWER, _UPPER = 0, 1
@@ -76,13 +77,14 @@ class _Chains(NamedTuple):
 
     up: Floats
     down: Floats
+    paired: int
+    space: Floats
+    groups: Longs
+    group_count: int
     lower_size: int
     upper_size: int
     rows: int
-    groups: Longs
-    group_count: int
     tasks: int
-    space: Floats
     lower_space: int
     upper_space: int
     space_each: int
@@ -211,14 +213,15 @@ def _add_bias_gain(launch: Any, lower: Layer, first: int, step: int) -> None:
 def _run_chains(launch: Any) -> None:
     job = launch[0]
     space = at(job.space, next_member(launch) * job.space_each)
-    task = next_task(launch)
+    bundles, task = (job.rows + BUNDLE - 1) // BUNDLE, next_task(launch)
     while task < job.tasks:
-        first = task * job.rows // job.tasks
-        chains = (task + 1) * job.rows // job.tasks - first
+        first = task * bundles // job.tasks * BUNDLE
+        chains = min((task + 1) * bundles // job.tasks * BUNDLE, job.rows) - first
         lower = layer_in(space, chains, job.lower_size)
         upper = layer_in(at(space, job.lower_space), chains, job.upper_size)
         spare = at(space, job.lower_space + job.upper_space)
-        lists = lists_in(at(spare, 2 * lower.tiles * WIDTH), chains, max(lower.tiles, upper.tiles) * WIDTH)
+        widest = max(lower.tiles, upper.tiles) * WIDTH
+        lists = lists_in(at(spare, 2 * lower.tiles * WIDTH), chains, widest, job.paired)
         annealing = is_given(job.betas)
         origin = lower if annealing else upper
         read_states(origin, at(job.start, first * origin.size))
@@ -240,26 +243,49 @@ def _run_chains(launch: Any) -> None:
 _chains_kernel = Kernel(_Chains, _run_chains)
 
 
+@lru_cache(256)
+def _plan(shape: tuple[int, int, int], groups: Groups, threads: int) -> tuple[array, tuple[int, ...]]:
+    """The table of groups, and the job from `groups` to `space_each`."""
+    lower, upper, bundles = padded(shape[0]), padded(shape[1]), -(-shape[2] // BUNDLE)
+    tasks = tasks_for(bundles, _TASK_BUNDLES, threads)
+    chains, table = -(-bundles // tasks) * BUNDLE, array("q", flatten(*groups))
+    lower_space, upper_space = layer_size(chains, lower), layer_size(chains, upper)
+    each = lower_space + upper_space + 2 * lower + lists_size(chains, max(lower, upper))
+    return table, (table.buffer_info()[0], len(groups), *shape, tasks, lower_space, upper_space, each)
+
+
 def _launch(
     up: Tensor, down: Tensor, shape: tuple[int, int, int], groups: Groups, rest: tuple[int, ...]
 ) -> None:
-    """Plan the work for (lower, upper, rows), and run it. `rest` is the job from `lower_bias` on."""
-    lower, upper, rows = padded(shape[0]), padded(shape[1]), shape[2]
+    """Run the work for (lower, upper, rows). `rest` is the job from `lower_bias` on."""
+    lower, upper, rows = shape
     threads = threads_for(rest[-2] * rows * (lower * upper // WIDTH + lower + upper))
-    tasks = tasks_for(rows, _TASK_CHAINS, threads)
-    chains = -(-rows // tasks)
-    lower_space, upper_space = layer_size(chains, lower), layer_size(chains, upper)
-    each = lower_space + upper_space + 2 * lower + lists_size(chains, max(lower, upper))
-    space, table = scratch(threads * each), array("q", flatten(*groups))
-    job = (
-        up.data_ptr(), down.data_ptr(), *shape, table.buffer_info()[0], len(groups),
-        tasks, space.data_ptr(), lower_space, upper_space, each, *rest,
-    )  # fmt: skip
-    _chains_kernel(threads, job)
+    _kept_alive, plan = _plan(shape, groups, threads)
+    space = scratch(threads * plan[-1])
+    _chains_kernel(threads, (up.data_ptr(), down.data_ptr(), is_paired(up), space.data_ptr(), *plan, *rest))
 
 
 def _steps_per_launch(packed: Tensor, rows: int) -> int:
     return max(REFRESH, _LAUNCH_WORK // (packed.numel() * rows))
+
+
+def sweep(
+    up: Tensor,
+    down: Tensor,
+    biases: tuple[int, int, int, int],
+    shape: tuple[int, int, int],
+    start: int,
+    results: tuple[int, int, int],
+    steps: int,
+    generator: Generator | None,
+    groups: Groups,
+) -> None:
+    """`gibbs` on addresses. Each bias comes with its row stride. The upper result may overwrite `start`."""
+    most = _steps_per_launch(up, shape[2])
+    for done in range(0, steps, most):
+        states = results[1] if done else start
+        rest = *biases, 0, 0, states, *results, 0, 0, min(most, steps - done), draw_key(generator)
+        _launch(up, down, shape, groups, rest)
 
 
 def gibbs(
@@ -276,14 +302,9 @@ def gibbs(
     rows, upper_size = start.shape
     lower_size = lower_bias.shape[-1]
     lower, upper, mean = start.new_empty(rows, lower_size), torch.empty_like(start), torch.empty_like(start)
-    most = _steps_per_launch(up, rows)
-    for done in range(0, steps, most):
-        rest = (
-            lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias),
-            0, 0, (upper if done else start).data_ptr(), lower.data_ptr(), upper.data_ptr(), mean.data_ptr(),
-            0, 0, min(most, steps - done), draw_key(generator),
-        )  # fmt: skip
-        _launch(up, down, (lower_size, upper_size, rows), groups, rest)
+    biases = lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias)
+    shape, results = (lower_size, upper_size, rows), (lower.data_ptr(), upper.data_ptr(), mean.data_ptr())
+    sweep(up, down, biases, shape, start.data_ptr(), results, steps, generator, groups)
     return lower, upper, mean
 
 

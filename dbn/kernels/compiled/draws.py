@@ -122,10 +122,13 @@ def _draw(launch: Any) -> None:
 _draw_kernel = Kernel(_Draws, _draw)
 
 
+def draw(field: int, states: int, size: int, generator: Generator | None) -> None:
+    """`bernoulli` on addresses."""
+    _draw_kernel(threads_for(size // 2), (field, states, size, draw_key(generator)))
+
+
 def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
     field = field.contiguous()
-    states, size = torch.empty_like(field), field.numel()
-    _draw_kernel(
-        threads_for(size // 2), _Draws(field.data_ptr(), states.data_ptr(), size, draw_key(generator))
-    )
+    states = torch.empty_like(field)
+    draw(field.data_ptr(), states.data_ptr(), field.numel(), generator)
     return states

@@ -6,15 +6,15 @@ States are bits. A layer remembers its summed input, so a sweep adds only the we
 import math
 from typing import NamedTuple
 
+from dbn.kernels.compiled.pairs import HALF, HAS_PAIRS, lanes_for, pair_along
 from dbn.kernels.compiled.products import whole_tiles
-from dbn.kernels.compiled.rows import BUNDLE, DENSE, UNLISTED, Lists, add_dense, add_listed
+from dbn.kernels.compiled.rows import BUNDLE, UNLISTED, Lists, add_dense, add_listed, list_rows
 from dbn.kernels.compiled.vector import (
     HAS_WIDE_REGISTERS,
     WIDTH,
     Floats,
     Longs,
     Vector,
-    append,
     as_longs,
     at,
     count_bits,
@@ -74,37 +74,25 @@ def write_states(layer: Layer, states: Floats) -> None:
             store_some(states, chain * layer.size + tile * WIDTH, layer.size - tile * WIDTH, values)
 
 
-@inlined
-def _choose_units(layer: Layer, chain: int, step: int) -> int:
-    """Choose between a chain's flipped units and its active ones. Return how many that makes."""
-    active = flipped = 0
-    for tile in range(chain * layer.tiles, (chain + 1) * layer.tiles):
-        active += count_bits(layer.bits[tile])
-        flipped += count_bits(layer.bits[tile] ^ layer.heard[tile])
-    layer.changes_only[chain] = step % REFRESH != 0 and flipped < active
-    return flipped if layer.changes_only[chain] else active
-
-
 @routine
 def list_states(layer: Layer, lists: Lists, step: int) -> None:
-    """List each chain's flipped or active units. For a dense bundle, write the values of all the units."""
-    for first in range(0, layer.chains, BUNDLE):
-        last, chosen = min(first + BUNDLE, layer.chains), 0
-        for chain in range(first, last):
-            chosen += _choose_units(layer, chain, step)
-        dense = HAS_WIDE_REGISTERS and last == first + BUNDLE and chosen > DENSE * BUNDLE * layer.size
-        for chain in range(first, last):
-            bits, heard = at(layer.bits, chain * layer.tiles), at(layer.heard, chain * layer.tiles)
-            start = end = chain * lists.stride
-            for tile in range(layer.tiles):
-                units = bits[tile] ^ heard[tile] if layer.changes_only[chain] else bits[tile]
-                values = where(bits[tile], 1.0, -1.0)
-                if dense:
-                    store(lists.values, start + tile * WIDTH, where(units, values, 0.0))
-                else:
-                    end = append(lists.indices, lists.values, end, units, tile * WIDTH, values)
-                heard[tile] = bits[tile]
-            lists.counts[chain] = UNLISTED if dense else end - start
+    """List each chain's flipped units or its active ones, whichever are fewer."""
+    for chain in range(layer.chains):
+        bits, heard = at(layer.bits, chain * layer.tiles), at(layer.heard, chain * layer.tiles)
+        active = flipped = 0
+        for tile in range(layer.tiles):
+            active += count_bits(bits[tile])
+            flipped += count_bits(bits[tile] ^ heard[tile])
+        changes_only = layer.changes_only[chain] = step % REFRESH != 0 and flipped < active
+        for tile in range(layer.tiles):
+            units = bits[tile] ^ heard[tile] if changes_only else bits[tile]
+            values = where(units, where(bits[tile], 1.0, -1.0), 0.0)
+            if HAS_PAIRS and lists.paired:
+                store_some(lists.values, chain * lists.stride + tile * HALF, HALF, pair_along(values, 0.0))
+            else:
+                store(lists.values, chain * lists.stride + tile * WIDTH, values)
+            heard[tile] = bits[tile]
+    list_rows(lists, lists.values, lists.stride, layer.chains, lanes_for(layer.size, lists.paired))
 
 
 @inlined
@@ -114,7 +102,7 @@ def listen(layer: Layer, other: Layer, packed: Floats, lists: Lists, chain: int,
     Call it for the chains in order: the first of a dense bundle does the work for all.
     """
     sums = at(layer.sums, (tile * layer.chains + chain) * WIDTH)
-    weights = at(packed, tile * other.tiles * WIDTH * WIDTH)
+    weights = at(packed, tile * other.tiles * WIDTH * WIDTH >> lists.paired)
     if not HAS_WIDE_REGISTERS or lists.counts[chain] != UNLISTED:
         before = load(sums, 0) if other.changes_only[chain] else full(0.0)
         store(sums, 0, add_listed(before, weights, lists, chain))
@@ -122,7 +110,8 @@ def listen(layer: Layer, other: Layer, packed: Floats, lists: Lists, chain: int,
         for i in range(BUNDLE):
             if not other.changes_only[chain + i]:
                 store(sums, i * WIDTH, 0.0)
-        add_dense(sums, weights, at(lists.values, chain * lists.stride), lists.stride, other.size)
+        values, depth = at(lists.values, chain * lists.stride), lanes_for(other.size, lists.paired)
+        add_dense(sums, weights, values, lists.stride, depth, lists.paired)
     return load(sums, 0)
 
 

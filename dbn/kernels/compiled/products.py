@@ -1,13 +1,16 @@
 """Packing a matrix into tiles, and multiplying by it.
 
 A packed matrix has the shape (tiles, rows, WIDTH), with both sides zero-padded to multiples of WIDTH.
+A paired one has half as many rows, of int32.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dbn.kernels.compiled.draws import reciprocal_sigmoid
 from dbn.kernels.compiled.launch import (
     Kernel,
     next_member,
@@ -17,6 +20,7 @@ from dbn.kernels.compiled.launch import (
     tasks_for,
     threads_for,
 )
+from dbn.kernels.compiled.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along, pair_up
 from dbn.kernels.compiled.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
 from dbn.kernels.compiled.vector import (
     BLOCK,
@@ -45,16 +49,39 @@ def whole_tiles(size: int) -> int:
 
 
 @routine
-def transpose_block(block: Floats, target: Floats, stride: int) -> None:
-    """Transpose BLOCK rows of a tile into WIDTH rows that are `stride` apart."""
-    for start in range(0, WIDTH, BLOCK):
+def transpose_block(block: Floats, target: Floats, stride: int, columns: int) -> None:
+    """Transpose the first columns of BLOCK rows of a tile into rows that are `stride` apart."""
+    for start in range(0, columns, BLOCK):
         transpose_square(at(block, start), at(target, start * stride), stride)
 
 
-@inlined
-def flipped_offset(row: int, column: int, columns: int) -> int:
-    """Where the entry (row, column) of a matrix lies in its packed transpose."""
-    return (row & -WIDTH) * whole_tiles(columns) + column * WIDTH + (row & WIDTH - 1)
+class Copies(NamedTuple):
+    """A matrix's shape, with its packed copy and that of its transpose, if they are wanted."""
+
+    packed: Floats
+    flipped: Floats
+    paired: int
+    rows: int
+    columns: int
+
+
+@routine
+def write_block(copies: Copies, block: Floats, row: int, column: int) -> None:
+    """Put the BLOCK × WIDTH entries from (row, column) into the copies. This spoils the block."""
+    paired = copies.paired
+    if is_given(copies.packed):
+        target = at(copies.packed, column * whole_tiles(copies.rows) + row * WIDTH >> paired)
+        for i in range(BLOCK >> paired):
+            values = load(block, i * WIDTH << paired)
+            if HAS_PAIRS and paired:
+                values = pair_up(values, load(block, (2 * i + 1) * WIDTH), NEAREST)
+            store(target, i * WIDTH, values)
+    if is_given(copies.flipped):
+        if HAS_PAIRS and paired:
+            for i in range(BLOCK):
+                store_some(block, i * WIDTH, WIDTH // 2, pair_along(load(block, i * WIDTH), 0.0))
+        corner = (row & -WIDTH) * whole_tiles(copies.columns) + column * WIDTH >> paired
+        transpose_block(block, at(copies.flipped, corner + (row & WIDTH - 1)), WIDTH, WIDTH >> paired)
 
 
 @routine
@@ -66,44 +93,47 @@ def stage_block(block: Floats, source: Floats, stride: int, rows: int, columns: 
 
 class _Packing(NamedTuple):
     matrix: Floats
-    rows: int
-    columns: int
-    packed: Floats
-    transpose: int
+    copies: Copies
     space: Floats
 
 
 def _pack(launch: Any) -> None:
     job = launch[0]
-    spare = at(job.space, next_member(launch) * BLOCK * WIDTH)
-    height = whole_tiles(job.rows)
+    block, rows, columns = (
+        at(job.space, next_member(launch) * BLOCK * WIDTH),
+        job.copies.rows,
+        job.copies.columns,
+    )
     first = next_task(launch) * WIDTH
-    while first < height:
+    while first < rows:
         for row in range(first, first + WIDTH, BLOCK):
-            for column in range(0, job.columns, WIDTH):
-                block = spare if job.transpose else at(job.packed, column * height + row * WIDTH)
-                source = at(job.matrix, row * job.columns + column)
-                stage_block(block, source, job.columns, job.rows - row, job.columns - column)
-                if job.transpose:
-                    transpose_block(block, at(job.packed, flipped_offset(row, column, job.columns)), WIDTH)
+            for column in range(0, columns, WIDTH):
+                stage_block(
+                    block, at(job.matrix, row * columns + column), columns, rows - row, columns - column
+                )
+                write_block(job.copies, block, row, column)
         first = next_task(launch) * WIDTH
 
 
 _pack_kernel = Kernel(_Packing, _pack)
 
 
-def pack(matrix: Tensor) -> Tensor:
+def pack(matrix: Tensor, paired: bool) -> Tensor:
     rows, columns = matrix.shape
-    packed = matrix.new_empty((padded(columns) // WIDTH, padded(rows), WIDTH))
-    transpose = not matrix.is_contiguous()
-    source = matrix.T.contiguous() if transpose else matrix
+    shape = padded(columns) // WIDTH, padded(rows) >> paired, WIDTH
+    packed = matrix.new_empty(shape, dtype=torch.int32 if paired else torch.float32)
+    if matrix.is_contiguous():
+        source, addresses = matrix, (packed.data_ptr(), 0)
+    else:
+        source, addresses = matrix.T.contiguous(), (0, packed.data_ptr())
     threads = threads_for(rows * columns // 4)
     space = scratch(threads * BLOCK * WIDTH)
-    job = _Packing(
-        source.data_ptr(), len(source), source.shape[1], packed.data_ptr(), transpose, space.data_ptr()
-    )
-    _pack_kernel(threads, job)
+    _pack_kernel(threads, (source.data_ptr(), *addresses, paired, *source.shape, space.data_ptr()))
     return packed
+
+
+def is_paired(packed: Tensor) -> bool:
+    return packed.dtype is torch.int32
 
 
 def is_faster_than_torch(inputs: Tensor) -> bool:
@@ -115,39 +145,61 @@ def is_faster_than_torch(inputs: Tensor) -> bool:
 
 
 class _Product(NamedTuple):
-    inputs: Floats
+    """The result goes to `out`, and its sigmoid to `means`. Either may be left out."""
+
     packed: Floats
+    paired: int
+    inputs: Floats
     bias: Floats
     bias_stride: int
     out: Floats
+    means: Floats
     rows: int
     depth: int
     columns: int
     tasks: int
-    space: Floats
     space_each: int
+    space: Floats
+
+
+@routine
+def _pair_rows(target: Floats, stride: int, inputs: Floats, rows: int, depth: int) -> None:
+    for row in range(rows):
+        source = at(inputs, row * depth)
+        for start in range(0, depth, 2 * WIDTH):
+            left = depth - start
+            second = load_some(source, start + WIDTH, left - WIDTH) if left > WIDTH else full(0.0)
+            store(target, row * stride + start // 2, pair_along(load_some(source, start, left), second))
 
 
 def _multiply(launch: Any) -> None:
     job = launch[0]
     sums = at(job.space, next_member(launch) * job.space_each)
     height, bundles = whole_tiles(job.depth), (job.rows + BUNDLE - 1) // BUNDLE
-    task = next_task(launch)
+    depth, task = lanes_for(job.depth, job.paired), next_task(launch)
     while task < job.tasks:
         start = task * bundles // job.tasks * BUNDLE
         rows = min((task + 1) * bundles // job.tasks * BUNDLE, job.rows) - start
-        inputs = at(job.inputs, start * job.depth)
-        lists = lists_in(at(sums, BUNDLE * WIDTH), rows, height)
-        list_rows(lists, inputs, job.depth, rows, job.depth)
+        inputs, stride = at(job.inputs, start * job.depth), job.depth
+        lists = lists_in(at(sums, BUNDLE * WIDTH), rows, height, job.paired)
+        if HAS_PAIRS and job.paired:
+            _pair_rows(lists.values, lists.stride, inputs, rows, job.depth)
+            inputs, stride = lists.values, lists.stride
+        list_rows(lists, inputs, stride, rows, depth)
         for column in range(0, job.columns, WIDTH):
-            tile, count = at(job.packed, column * height), job.columns - column
+            tile, count = at(job.packed, column * height >> job.paired), job.columns - column
             for first in range(0, rows, BUNDLE):
-                multiply_bundle(sums, tile, lists, inputs, job.depth, first, rows, job.depth)
+                multiply_bundle(sums, tile, lists, inputs, stride, first, rows, depth)
                 for i in range(min(BUNDLE, rows - first)):
                     row, result = start + first + i, load(sums, i * WIDTH)
                     if is_given(job.bias):
                         result = result + load_some(job.bias, row * job.bias_stride + column, count)
-                    store_some(job.out, row * job.columns + column, count, result)
+                    if is_given(job.out):
+                        store_some(job.out, row * job.columns + column, count, result)
+                    if is_given(job.means):
+                        store_some(
+                            job.means, row * job.columns + column, count, 1.0 / reciprocal_sigmoid(result)
+                        )
         task = next_task(launch)
 
 
@@ -159,6 +211,22 @@ def row_stride(bias: Tensor) -> int:
     return 0 if bias.ndim == 1 else bias.shape[1]
 
 
+@lru_cache(256)
+def _plan(rows: int, depth: int, threads: int) -> tuple[int, int]:
+    bundles = -(-rows // BUNDLE)
+    tasks = tasks_for(bundles, _TASK_BUNDLES, threads)
+    return tasks, BUNDLE * WIDTH + lists_size(-(-bundles // tasks) * BUNDLE, padded(depth))
+
+
+def multiply(packed: Tensor, operands: tuple[int, ...], rows: int, depth: int, columns: int) -> None:
+    """`product` on addresses. The operands are the job from `inputs` to `means`."""
+    threads = threads_for(rows * depth * columns // WIDTH)
+    tasks, each = _plan(rows, depth, threads)
+    space = scratch(threads * each)
+    job = packed.data_ptr(), is_paired(packed), *operands, rows, depth, columns, tasks, each, space.data_ptr()
+    _multiply_kernel(threads, job)
+
+
 def product(inputs: Tensor, packed: Tensor, columns: int, bias: Tensor | None) -> Tensor:
     inputs = inputs.contiguous()
     rows, depth = inputs.shape
@@ -167,14 +235,5 @@ def product(inputs: Tensor, packed: Tensor, columns: int, bias: Tensor | None) -
     if bias is not None:
         bias = bias.contiguous()
         bias_address, bias_stride = bias.data_ptr(), row_stride(bias)
-    threads = threads_for(rows * depth * columns // WIDTH)
-    bundles = -(-rows // BUNDLE)
-    tasks = tasks_for(bundles, _TASK_BUNDLES, threads)
-    each = BUNDLE * WIDTH + lists_size(-(-bundles // tasks) * BUNDLE, padded(depth))
-    space = scratch(threads * each)
-    job = _Product(
-        inputs.data_ptr(), packed.data_ptr(), bias_address, bias_stride, out.data_ptr(),
-        rows, depth, columns, tasks, space.data_ptr(), each,
-    )  # fmt: skip
-    _multiply_kernel(threads, job)
+    multiply(packed, (inputs.data_ptr(), bias_address, bias_stride, out.data_ptr(), 0), rows, depth, columns)
     return out

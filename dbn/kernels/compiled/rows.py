@@ -4,8 +4,9 @@ A tile is WIDTH columns of a matrix, stored row after row, so that it stays cach
 A sparse input is a list of (index, value), and its product is the sum of the tile's listed rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from dbn.kernels.compiled.pairs import HAS_PAIRS, fma_pairs, occupied
 from dbn.kernels.compiled.vector import (
     BLOCK,
     HAS_WIDE_REGISTERS,
@@ -41,6 +42,8 @@ class Lists(NamedTuple):
     indices: Ints
     values: Floats
     stride: int
+    paired: int
+    """1 if the values and the tiles are in pairs, else 0."""
 
 
 def lists_size(rows: int, depth: int) -> int:
@@ -49,55 +52,84 @@ def lists_size(rows: int, depth: int) -> int:
 
 
 @inlined
-def lists_in(space: Floats, rows: int, depth: int) -> Lists:
+def lists_in(space: Floats, rows: int, depth: int, paired: int) -> Lists:
     stride = depth + BLOCK
-    return Lists(as_ints(at(space, 2 * rows * stride)), as_ints(space), at(space, rows * stride), stride)
+    counts = as_ints(at(space, 2 * rows * stride))
+    return Lists(counts, as_ints(space), at(space, rows * stride), stride, paired)
 
 
 @inlined
 def add_listed(sums: Vector, tile: Floats, lists: Lists, row: int) -> Vector:
     start = row * lists.stride
-    for entry in range(start, start + lists.counts[row]):
+    end = start + lists.counts[row]
+    if HAS_PAIRS and lists.paired:
+        # One sum would wait for the instruction's latency.
+        others = full(0.0)
+        for entry in range(start, end - 1, 2):
+            sums = fma_pairs(lists.values[entry], load(tile, lists.indices[entry]), sums)
+            others = fma_pairs(lists.values[entry + 1], load(tile, lists.indices[entry + 1]), others)
+        if (end - start) & 1:
+            sums = fma_pairs(lists.values[end - 1], load(tile, lists.indices[end - 1]), sums)
+        return sums + others
+    for entry in range(start, end):
         sums = fma(lists.values[entry], load(tile, lists.indices[entry]), sums)
     return sums
 
 
-@routine
-def add_dense(sums: Floats, tile: Floats, inputs: Floats, stride: int, depth: int) -> None:
+def _dense_adder(multiply_add: Any) -> Any:
+    def add(sums: Floats, tile: Floats, inputs: Floats, stride: int, depth: int) -> None:
+        a, b, c, d = load(sums, 0), load(sums, WIDTH), load(sums, 2 * WIDTH), load(sums, 3 * WIDTH)
+        for unit in range(depth):
+            weights = load(tile, unit * WIDTH)
+            a = multiply_add(inputs[unit], weights, a)
+            b = multiply_add(inputs[unit + stride], weights, b)
+            c = multiply_add(inputs[unit + 2 * stride], weights, c)
+            d = multiply_add(inputs[unit + 3 * stride], weights, d)
+        store(sums, 0, a)
+        store(sums, WIDTH, b)
+        store(sums, 2 * WIDTH, c)
+        store(sums, 3 * WIDTH, d)
+
+    add.__qualname__ += f"_{multiply_add.__name__}"
+    return routine(add)
+
+
+_add_dense_floats, _add_dense_pairs = _dense_adder(fma), _dense_adder(fma_pairs)
+
+
+@inlined
+def add_dense(sums: Floats, tile: Floats, inputs: Floats, stride: int, depth: int, paired: int) -> None:
     """Add the products of a bundle of rows to `sums`.
 
-    This adds the same terms in the same order as `add_listed`, so no result depends on how rows are bundled.
+    Unpaired, this adds the same terms in the same order as `add_listed`, so a row's result does not depend
+    on the rows beside it.
     """
-    a, b, c, d = load(sums, 0), load(sums, WIDTH), load(sums, 2 * WIDTH), load(sums, 3 * WIDTH)
-    for unit in range(depth):
-        weights = load(tile, unit * WIDTH)
-        a = fma(inputs[unit], weights, a)
-        b = fma(inputs[unit + stride], weights, b)
-        c = fma(inputs[unit + 2 * stride], weights, c)
-        d = fma(inputs[unit + 3 * stride], weights, d)
-    store(sums, 0, a)
-    store(sums, WIDTH, b)
-    store(sums, 2 * WIDTH, c)
-    store(sums, 3 * WIDTH, d)
+    if HAS_PAIRS and paired:
+        _add_dense_pairs(sums, tile, inputs, stride, depth)
+    else:
+        _add_dense_floats(sums, tile, inputs, stride, depth)
 
 
 @routine
 def list_rows(lists: Lists, inputs: Floats, stride: int, rows: int, depth: int) -> None:
-    """List the non-zero inputs of each row, except in bundles that are dense."""
+    """List the non-zero inputs of each row, except in bundles that are dense.
+
+    The inputs may be the lists' own values.
+    """
     for first in range(0, rows, BUNDLE):
-        if HAS_WIDE_REGISTERS and first + BUNDLE <= rows:
-            active = 0
-            for row in range(first, first + BUNDLE):
+        last, active = min(first + BUNDLE, rows), 0
+        if HAS_WIDE_REGISTERS and last == first + BUNDLE:
+            for row in range(first, last):
                 for start in range(0, depth, WIDTH):
-                    active += count_bits(load_some(inputs, row * stride + start, depth - start) != 0.0)
+                    active += count_bits(occupied(load_some(inputs, row * stride + start, depth - start)))
+        for row in range(first, last):
             if active > DENSE * BUNDLE * depth:
-                lists.counts[first] = UNLISTED
+                lists.counts[row] = UNLISTED
                 continue
-        for row in range(first, min(first + BUNDLE, rows)):
             end = row * lists.stride
             for start in range(0, depth, WIDTH):
                 values = load_some(inputs, row * stride + start, depth - start)
-                end = append(lists.indices, lists.values, end, values != 0.0, start, values)
+                end = append(lists.indices, lists.values, end, occupied(values), start, values)
             lists.counts[row] = end - row * lists.stride
 
 
@@ -109,7 +141,7 @@ def multiply_bundle(
     if HAS_WIDE_REGISTERS and lists.counts[first] == UNLISTED:
         for i in range(BUNDLE):
             store(out, i * WIDTH, 0.0)
-        add_dense(out, tile, at(inputs, first * stride), stride, depth)
+        add_dense(out, tile, at(inputs, first * stride), stride, depth, lists.paired)
     else:
         for row in range(first, min(first + BUNDLE, rows)):
             store(out, (row - first) * WIDTH, add_listed(full(0.0), tile, lists, row))

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -17,7 +18,8 @@ from dbn.kernels.compiled.launch import (
     tasks_for,
     threads_for,
 )
-from dbn.kernels.compiled.products import flipped_offset, stage_block, transpose_block, whole_tiles
+from dbn.kernels.compiled.pairs import DITHER, HAS_PAIRS, lanes_for, pair_up
+from dbn.kernels.compiled.products import Copies, transpose_block, whole_tiles, write_block
 from dbn.kernels.compiled.rows import BUNDLE, Lists, list_rows, lists_in, lists_size, multiply_bundle
 from dbn.kernels.compiled.vector import (
     BLOCK,
@@ -61,23 +63,18 @@ class Step(NamedTuple):
     epsilon: float
 
 
-def _step(parameter: Tensor, moments: Sequence[Tensor], rule: Rule) -> tuple[Any, ...]:
-    """The fields of a Step. Adam's two bias corrections go into the rate and epsilon."""
+def step_addresses(parameter: Tensor, moments: Sequence[Tensor], rule: Rule) -> tuple[int, int, int]:
+    """The pointers of a Step."""
+    return parameter.data_ptr(), moments[0].data_ptr(), moments[1].data_ptr() if rule.adam else 0
+
+
+def step_numbers(rule: Rule) -> tuple[float, ...]:
+    """The rest of a Step. Adam's two bias corrections go into the rate and epsilon."""
     adam, rate, momentum, decay, step, second_momentum, epsilon = rule
-    second = 0
     if adam:
         root = math.sqrt(1 - second_momentum**step)
-        second, rate, epsilon = moments[1].data_ptr(), rate * root / (1 - momentum**step), epsilon * root
-    return (
-        parameter.data_ptr(),
-        moments[0].data_ptr(),
-        second,
-        rate,
-        momentum,
-        decay,
-        second_momentum,
-        epsilon,
-    )
+        rate, epsilon = rate * root / (1 - momentum**step), epsilon * root
+    return rate, momentum, decay, second_momentum, epsilon
 
 
 @inlined
@@ -122,26 +119,29 @@ _flat_kernel = Kernel(_FlatUpdate, _update_flat)
 def ascend(parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor], rule: Rule) -> None:
     """All the tensors are contiguous."""
     size = parameter.numel()
-    _flat_kernel(threads_for(size // 4), (*_step(parameter, moments, rule), gradient.data_ptr(), size))
+    step = *step_addresses(parameter, moments, rule), *step_numbers(rule)
+    _flat_kernel(threads_for(size // 4), (*step, gradient.data_ptr(), size))
 
 
 class _Terms(NamedTuple):
-    """Outer products. The table has two addresses and a row count for each; `depth` sums the counts."""
+    """Outer products. The table has two addresses and a row count for each."""
 
     table: Longs
     scales: Doubles
     length: int
     depth: int
+    """The lanes that all the rows take."""
 
 
 class _Shifts(NamedTuple):
-    """The offsets, and where to put change @ upper_offset and lower_offset @ change."""
+    """The offsets, room for change @ upper_offset and lower_offset @ change, and biases to lower by those."""
 
     lower_offset: Floats
     upper_offset: Floats
     lower: Floats
     upper: Floats
-    upper_by_block: Floats
+    lower_bias: Floats
+    upper_bias: Floats
 
 
 class _Update(NamedTuple):
@@ -149,40 +149,50 @@ class _Update(NamedTuple):
     terms: _Terms
     shifts: _Shifts
     gradient: Floats
-    packed: Floats
-    flipped: Floats
-    rows: int
-    columns: int
+    copies: Copies
     tasks: int
-    space: Floats
     space_each: int
+    space: Floats
+    shifts_by_block: Floats
+
+
+@inlined
+def _lane_of(
+    values: Floats, size: int, count: int, cases: int, lane: int, scale: float, paired: int
+) -> Vector:
+    """Up to WIDTH scaled columns of one row of a term, or of two if paired."""
+    even = load_some(values, (lane << paired) * size, count) * scale
+    if HAS_PAIRS and paired:
+        odd = load_some(values, (2 * lane + 1) * size, count) * scale if 2 * lane + 1 < cases else full(0.0)
+        return pair_up(even, odd, lane * DITHER)
+    return even
 
 
 @routine
-def _gather_lower(
-    terms: _Terms, size: int, start: int, rows: int, block: Floats, out: Floats, stride: int
-) -> None:
+def _gather_lower(launch: Any, start: int, rows: int, block: Floats, out: Floats, stride: int) -> None:
     """Row i of `out` becomes the values of lower unit start + i in all the terms."""
+    terms, size, paired = launch[0].terms, launch[0].copies.rows, launch[0].copies.paired
     for unit in range(0, rows, WIDTH):
         target = at(out, unit * stride)
         for term in range(terms.length):
-            lower, depth = at(floats_at(terms.table[3 * term]), start + unit), terms.table[3 * term + 2]
-            for case in range(0, depth, BLOCK):
-                stage_block(block, at(lower, case * size), size, depth - case, rows - unit)
-                transpose_block(block, at(target, case), stride)
-            target = at(target, depth)
+            lower, cases = at(floats_at(terms.table[3 * term]), start + unit), terms.table[3 * term + 2]
+            lanes = lanes_for(cases, paired)
+            for first in range(0, lanes, BLOCK):
+                for i in range(min(BLOCK, lanes - first)):
+                    store(block, i * WIDTH, _lane_of(lower, size, rows - unit, cases, first + i, 1.0, paired))
+                transpose_block(block, at(target, first), stride, min(WIDTH, rows - unit))
+            target = at(target, lanes)
 
 
 @routine
-def _gather_upper(terms: _Terms, size: int, column: int, tile: Floats) -> None:
+def _gather_upper(launch: Any, column: int, tile: Floats) -> None:
     """Pack and scale one tile of the upper values of all the terms."""
+    terms, size, paired = launch[0].terms, launch[0].copies.columns, launch[0].copies.paired
     for term in range(terms.length):
-        upper, depth = floats_at(terms.table[3 * term + 1]), terms.table[3 * term + 2]
-        for case in range(depth):
-            store(
-                tile, case * WIDTH, load_some(upper, case * size + column, size - column) * terms.scales[term]
-            )
-        tile = at(tile, depth * WIDTH)
+        upper, cases = at(floats_at(terms.table[3 * term + 1]), column), terms.table[3 * term + 2]
+        for lane in range(lanes_for(cases, paired)):
+            store(tile, 0, _lane_of(upper, size, size - column, cases, lane, terms.scales[term], paired))
+            tile = at(tile, WIDTH)
 
 
 @routine
@@ -191,23 +201,19 @@ def _update_tile(
 ) -> None:
     """Update one tile's columns in `rows` rows from `start`, a block of rows at a time."""
     job = launch[0]
-    step, shifts, count = job.step, job.shifts, job.columns - column
-    packed = at(job.packed, column * whole_tiles(job.rows))
-    has_offsets = is_given(shifts.lower_offset)
+    step, shifts, columns = job.step, job.shifts, job.copies.columns
+    count, has_offsets = columns - column, is_given(shifts.lower_offset)
     upper_offset = load_some(shifts.upper_offset, column, count) if has_offsets else full(0.0)
     for top in range(0, rows, BLOCK):
         upper_shift = full(0.0)
-        flipped = at(job.flipped, flipped_offset(start + top, column, job.columns))
         for i in range(BLOCK):
             if top + i >= rows:
                 store(block, i * WIDTH, 0.0)
                 continue
             row = start + top + i
-            offset = row * job.columns + column
+            offset = row * columns + column
             # The CPU does not foresee these strides by itself.
-            ahead = (
-                offset + BLOCK * job.columns if top + i + BLOCK < rows else offset - top * job.columns + WIDTH
-            )
+            ahead = offset + BLOCK * columns if top + i + BLOCK < rows else offset - top * columns + WIDTH
             prefetch(step.parameter, ahead + BLOCK - 1)
             prefetch(step.first, ahead + BLOCK - 1)
             if is_given(step.second):
@@ -222,46 +228,83 @@ def _update_tile(
                 gradient = load(block, i * WIDTH)
             values, change = apply_step(step, offset, count, gradient)
             store(block, i * WIDTH, values)
-            if is_given(job.packed):
-                store(packed, row * WIDTH, values)
             if has_offsets:
                 shifts.lower[row] = total(change * upper_offset) + (shifts.lower[row] if column else 0)
                 upper_shift = fma(change, shifts.lower_offset[row], upper_shift)
-        if is_given(job.flipped):
-            transpose_block(block, flipped, WIDTH)
+        write_block(job.copies, block, start + top, column)
         if has_offsets:
-            store(
-                shifts.upper_by_block, (start + top) // BLOCK * whole_tiles(job.columns) + column, upper_shift
-            )
+            store(job.shifts_by_block, (start + top) // BLOCK * whole_tiles(columns) + column, upper_shift)
+
+
+@routine
+def _subtract(bias: Floats, shift: Floats, size: int) -> None:
+    for start in range(0, size if is_given(bias) else 0, WIDTH):
+        left = size - start
+        store_some(bias, start, left, load_some(bias, start, left) - load_some(shift, start, left))
 
 
 def _update(launch: Any) -> None:
     job = launch[0]
-    blocks, height = (job.rows + BLOCK - 1) // BLOCK, whole_tiles(job.terms.depth)
+    shifts, size, columns = job.shifts, job.copies.rows, job.copies.columns
+    blocks, height = (size + BLOCK - 1) // BLOCK, whole_tiles(job.terms.depth)
     block = at(job.space, next_member(launch) * job.space_each)
     tile = at(block, BLOCK * WIDTH)
     lower = at(tile, height * WIDTH)
     task = next_task(launch)
     while task < job.tasks:
         start = task * blocks // job.tasks * BLOCK
-        rows = min((task + 1) * blocks // job.tasks * BLOCK, job.rows) - start
-        lists = lists_in(at(lower, whole_tiles(rows) * (height + BLOCK)), rows, height)
-        _gather_lower(job.terms, job.rows, start, rows, block, lower, lists.stride)
+        rows = min((task + 1) * blocks // job.tasks * BLOCK, size) - start
+        lists = lists_in(at(lower, whole_tiles(rows) * (height + BLOCK)), rows, height, job.copies.paired)
+        _gather_lower(launch, start, rows, block, lower, lists.stride)
         list_rows(lists, lower, lists.stride, rows, job.terms.depth)
-        for column in range(0, job.columns, WIDTH):
-            _gather_upper(job.terms, job.columns, column, tile)
+        for column in range(0, columns, WIDTH):
+            _gather_upper(launch, column, tile)
             _update_tile(launch, start, rows, column, block, tile, lists, lower)
         # The last to finish adds up the blocks, in an order that does not depend on the threads.
-        if is_given(job.shifts.lower_offset) and next_finished(launch) == job.tasks - 1:
-            for column in range(0, job.columns, WIDTH):
+        if is_given(shifts.lower_offset) and next_finished(launch) == job.tasks - 1:
+            for column in range(0, columns, WIDTH):
                 shift = full(0.0)
                 for i in range(blocks):
-                    shift = shift + load(job.shifts.upper_by_block, i * whole_tiles(job.columns) + column)
-                store_some(job.shifts.upper, column, job.columns - column, shift)
+                    shift = shift + load(job.shifts_by_block, i * whole_tiles(columns) + column)
+                store_some(shifts.upper, column, columns - column, shift)
+            _subtract(shifts.lower_bias, shifts.lower, size)
+            _subtract(shifts.upper_bias, shifts.upper, columns)
         task = next_task(launch)
 
 
 _update_kernel = Kernel(_Update, _update)
+NO_SHIFTS = (0,) * len(_Shifts._fields)
+
+
+@lru_cache(256)
+def _plan(rows: int, columns: int, depth: int, threads: int) -> tuple[int, int, int]:
+    """The tasks, the floats that each thread needs, and those that they share."""
+    blocks, height = -(-rows // BLOCK), padded(depth)
+    tasks = tasks_for(blocks, _TASK_BLOCKS, threads)
+    most = padded(-(-blocks // tasks) * BLOCK)
+    return tasks, (BLOCK + height) * (WIDTH + most) + lists_size(most, height), blocks * padded(columns)
+
+
+def update(
+    step: tuple[float, ...],
+    table: Sequence[int],
+    scales: Sequence[float],
+    shifts: tuple[int, ...],
+    gradient: int,
+    copies: tuple[int, ...],
+) -> None:
+    """`ascend_matrix` on addresses: the fields of a Step, of the terms, of the shifts and of Copies."""
+    (paired, rows, columns), addresses, factors = copies[2:], array("q", table), array("d", scales)
+    depth = sum([(cases + paired) >> paired for cases in table[2::3]])
+    threads = threads_for(rows * columns * (depth + 16) // WIDTH)
+    tasks, each, shared = _plan(rows, columns, depth, threads)
+    space = scratch(threads * each + shared)
+    terms, start = (
+        (addresses.buffer_info()[0], factors.buffer_info()[0], len(scales), depth),
+        space.data_ptr(),
+    )
+    job = *step, *terms, *shifts, gradient, *copies, tasks, each, start, start + 4 * threads * each
+    _update_kernel(threads, job)
 
 
 def ascend_matrix(
@@ -272,40 +315,27 @@ def ascend_matrix(
     offsets: Sequence[Tensor] | None,
     packed: Tensor | None,
     flipped: Tensor | None,
+    paired: bool,
 ) -> tuple[Tensor, Tensor] | None:
     """`Link.ascend` on a contiguous weight and moments. `flipped` is the packed transpose."""
     rows, columns = weight.shape
-    table, scales, alive, depth, dense = array("q"), array("d"), [], 0, 0
+    table: list[int] = []
+    scales, alive, dense = [], [], 0
     if isinstance(gradient, Tensor):
         gradient = gradient.contiguous()
         dense = gradient.data_ptr()
     else:
         for lower, upper, scale in gradient:
-            lower, upper, cases = lower.contiguous(), upper.contiguous(), lower.shape[0]
+            lower, upper = lower.contiguous(), upper.contiguous()
             alive.append((lower, upper))
-            table.extend((lower.data_ptr(), upper.data_ptr(), cases))
+            table += lower.data_ptr(), upper.data_ptr(), lower.shape[0]
             scales.append(scale)
-            depth += cases
-
-    threads = threads_for(rows * columns * (depth + 16) // WIDTH)
-    blocks, height = -(-rows // BLOCK), padded(depth)
-    tasks = tasks_for(blocks, _TASK_BLOCKS, threads)
-    most = padded(-(-blocks // tasks) * BLOCK)
-    each = (BLOCK + height) * (WIDTH + most) + lists_size(most, height)
-    space = scratch(threads * each + blocks * padded(columns))
-
-    result, shifts = None, (0, 0, 0, 0, 0)
+    result, shifts = None, NO_SHIFTS
     if offsets is not None:
         lower, upper = offsets[0].contiguous(), offsets[1].contiguous()
         result = weight.new_empty(rows), weight.new_empty(columns)
-        by_block = space.data_ptr() + 4 * threads * each
-        shifts = lower.data_ptr(), upper.data_ptr(), result[0].data_ptr(), result[1].data_ptr(), by_block
-    job = (
-        *_step(weight, moments, rule),
-        table.buffer_info()[0], scales.buffer_info()[0], len(scales), depth,
-        *shifts,
-        dense, 0 if packed is None else packed.data_ptr(), 0 if flipped is None else flipped.data_ptr(),
-        rows, columns, tasks, space.data_ptr(), each,
-    )  # fmt: skip
-    _update_kernel(threads, job)
+        shifts = lower.data_ptr(), upper.data_ptr(), result[0].data_ptr(), result[1].data_ptr(), 0, 0
+    addresses = (0 if copy is None else copy.data_ptr() for copy in (packed, flipped))
+    step = *step_addresses(weight, moments, rule), *step_numbers(rule)
+    update(step, table, scales, shifts, dense, (*addresses, paired, rows, columns))
     return result

@@ -20,9 +20,9 @@ WIDTH = 64
 BLOCK = 16
 """Floats in a cache line, and the side of the squares that are transposed in registers."""
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES
-_HAS_MASKED_MOVES = "+avx" in _FEATURES
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+HAS_WIDE_REGISTERS = "+avx512f" in FEATURES
+_HAS_MASKED_MOVES = "+avx" in FEATURES
 
 Vector = Any
 Floats = Annotated[Any, types.CPointer(types.float32)]

@@ -1,0 +1,107 @@
+import pytest
+import torch
+
+import dbn
+from dbn import kernels
+from dbn.errors import DBNError
+from dbn.kernels import Link, Outer, Rule
+from dbn.kernels.compiled import HAS_PAIRS
+
+needs_pairs = pytest.mark.skipif(not HAS_PAIRS, reason="this CPU does not round")
+SHAPES = [(1, 1), (5, 3), (65, 129), (200, 131)]
+
+
+@pytest.fixture(autouse=True)
+def any_size(monkeypatch):
+    monkeypatch.setattr("dbn.kernels.link._FEWEST_ROUNDED", 0)
+
+
+def rounded(weight):
+    link = Link(weight)
+    link.allow_rounding()
+    return link
+
+
+def short(values):
+    """Torch rounds a tie to even, and the kernels away from zero."""
+    return (values.view(torch.int32) | 1).view(torch.float32).bfloat16().float()
+
+
+@needs_pairs
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("density", [0.1, 1.0])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_round_their_factors_and_nothing_else(shape, density, transposed, generator):
+    weight = torch.randn(shape, generator=generator)
+    link = rounded(weight.T.contiguous().T if transposed else weight)
+    for product, matrix in ((link.up, weight), (link.down, weight.T)):
+        inputs, mask = torch.rand(2, 11, len(matrix), generator=generator)
+        inputs, bias = (inputs - 0.5) * (mask < density), torch.randn(matrix.shape[1], generator=generator)
+        expected = short(inputs).double() @ short(matrix).double() + bias
+        torch.testing.assert_close(product(inputs, bias), expected.float(), rtol=0, atol=2e-5)
+
+
+@needs_pairs
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("rows", [3, 22])
+def test_chains_are_those_of_the_rounded_weights(shape, rows, generator):
+    # Eighths are exact in bfloat16, and so are their sums in float32, in any order.
+    weight = (2 * torch.randn(shape, generator=generator)).round() / 8
+    biases = [torch.randn(size, generator=generator) - 1 for size in shape]
+    start = kernels.bernoulli(torch.zeros(rows, shape[1]), generator)
+    ours, theirs = (
+        kernels.gibbs(link, *biases, start, 20, torch.Generator().manual_seed(1), groups=((0, 1),))
+        for link in (rounded(weight * 1.0005), Link(weight))
+    )
+    assert all(map(torch.equal, ours, theirs))
+
+
+@needs_pairs
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("density", [0.1, 1.0])
+def test_an_update_is_near_the_exact_one_and_renews_the_copies(shape, density, generator):
+    weight = torch.randn(shape, generator=generator)
+    link, moment, terms = rounded(weight), torch.zeros(shape), []
+    for cases, scale in ((37, 0.3), (20, -0.5), (1, 1.0)):
+        lower, mask = torch.rand(2, cases, shape[0], generator=generator)
+        terms.append(Outer(lower * (mask < density), torch.rand(cases, shape[1], generator=generator), scale))
+    copies = link.packed(False), link.packed(True)
+    link.ascend(terms, [moment], Rule(False, 0.1, 0.0, 0.0, 1))
+    most = 2 * 2**-7 * kernels.outer_sum([term._replace(scale=abs(term.scale)) for term in terms])
+    assert ((moment - kernels.outer_sum(terms)).abs() <= most).all()
+    assert all(torch.equal(copy, rounded(weight).packed(bool(side))) for side, copy in enumerate(copies))
+
+
+@needs_pairs
+def test_the_rounding_of_a_gradient_has_no_bias():
+    # Rounding to nearest would make each of these 1, and the mean 0.2% too high.
+    values, moment = torch.full((200, 1), 0.999), torch.zeros(1, 1)
+    rounded(torch.zeros(1, 1)).ascend([Outer(values, values, 1.0)], [moment], Rule(False, 0.1, 0.0, 0.0, 1))
+    assert moment.item() / 200 == pytest.approx(0.999**2, abs=2e-4)
+
+
+def test_rounding_can_be_switched_off(monkeypatch):
+    assert rounded(torch.ones(3, 3)).is_rounded == HAS_PAIRS
+    monkeypatch.setenv("DBN_PRECISION", "float32")
+    assert not rounded(torch.ones(3, 3)).is_rounded
+    monkeypatch.setenv("DBN_PRECISION", "half")
+    with pytest.raises(DBNError, match="DBN_PRECISION"):
+        rounded(torch.ones(3, 3))
+
+
+def test_a_trained_model_is_scored_and_sampled_without_rounding(monkeypatch, generator):
+    rows = kernels.bernoulli(torch.zeros(40, 20), generator)
+    estimator = dbn.DBNTransformer((8, 6), pretrain_epochs=1).fit(rows.numpy())
+
+    def results():
+        settings = {"temperatures": 200, "reverse_rows": 0, "generator": torch.Generator().manual_seed(0)}
+        estimate = dbn.log_likelihood(estimator.fitted_.model, rows, method="ais", **settings)
+        return (
+            estimate.value,
+            estimator.transform(rows.numpy()).tolist(),
+            estimator.sample(9, seed=0).tolist(),
+        )
+
+    expected = results()
+    monkeypatch.setenv("DBN_PRECISION", "float32")
+    assert results() == expected
