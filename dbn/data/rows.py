@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _CHUNK_VALUES = 2**21
-_CACHE_VALUES = 2**27
+_CACHE_VALUES = 2**26
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Rows:
     @classmethod
     def of(cls, values: Tensor) -> "Rows":
         def take(indices: Tensor) -> Tensor:
-            return values.index_select(0, indices.to(values.device))
+            # A blocking copy would make every update wait for a GPU.
+            return values.index_select(0, indices.to(values.device, non_blocking=indices.is_cpu))
 
         return cls(len(values), values.shape[1], take, bool(values.isnan().any()))
 
@@ -38,7 +39,14 @@ class Rows:
         return map(self.take, torch.arange(self.count).split(size))
 
     def tensor(self) -> Tensor:
-        return torch.cat(list(self.chunks()))
+        whole, done = None, 0
+        for chunk in self.chunks():
+            # Filled in place, since joining the chunks would take twice the memory.
+            whole = chunk.new_empty(self.count, self.width) if whole is None else whole
+            whole[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        assert whole is not None
+        return whole
 
     def spread(self, limit: int) -> Tensor:
         """At most `limit` rows, picked evenly from first to last. Very wide data gives fewer."""
@@ -71,10 +79,14 @@ class Rows:
         return Rows(self.count + other.count, self.width, take, self.has_gaps or other.has_gaps)
 
     def cached(self) -> "Rows":
-        """The same rows, computed once if they fit in 512 MB."""
-        return Rows.of(self.tensor()) if self.count * self.width <= _CACHE_VALUES else self
+        """The same rows, computed once if they fit in 256 MB."""
+        if self.count * self.width > _CACHE_VALUES:
+            return self
+        return Rows.of(self.tensor())
 
     def to(self, device: torch.device) -> "Rows":
         if device.type == "cpu":
             return self
-        return self.map(lambda batch: batch.to(device), self.width, has_gaps=self.has_gaps).cached()
+        return self.map(
+            lambda batch: batch.to(device, non_blocking=True), self.width, has_gaps=self.has_gaps
+        ).cached()

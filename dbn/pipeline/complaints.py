@@ -67,6 +67,8 @@ def _path_in(data: Any, error: Any) -> tuple[Any, ...]:
 
 def _expectation(errors: list[Any]) -> str:
     wishes = [error["msg"].removeprefix("Value error, ").removeprefix("Input ") for error in errors]
+    if errors[0]["loc"] == ("device",):
+        wishes = ["should be auto, cpu, cuda or such as cuda:1"]
     wishes = ["should be a mapping of keys to values" if "instance of" in wish else wish for wish in wishes]
     first, *others = dict.fromkeys(wish.partition(", unable")[0].partition(", got")[0] for wish in wishes)
     text = ", or ".join([first, *(wish.removeprefix("should be ") for wish in others)])
@@ -95,5 +97,7 @@ def validated(model: type[Model], data: Any) -> Model:
                 text = _unknown_key(model, path)
             else:
                 text = "is required." if "missing" in kinds else _expectation(errors)
+                if "pretrain" in path and isinstance(errors[0]["input"], list) and "layers" not in path:
+                    text += " For single layers, use `layers`, such as [{epochs: 5}, {epochs: 9}]."
             lines.append(f"{'.'.join(map(str, path))}: {text}" if path else text)
         raise DBNError("\n".join(lines[:_MOST_COMPLAINTS])) from None

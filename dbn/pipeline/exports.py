@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.data import read_table, write_table
+from dbn.data import read_dataset, read_table, write_table
 from dbn.data.tables import TABLE_SUFFIXES, format_of
 from dbn.errors import DBNError
 from dbn.pipeline.fitted import Fitted
@@ -90,7 +90,7 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
         format_of(Path(data)) in TABLE_SUFFIXES and Path(data).is_file() and settings.window is None
     )
     # A table is read whole, so that its target column is written back with the rest.
-    inputs = read_table(Path(data), settings) if is_plain_table else fitted.dataset_of(data).inputs
+    inputs = read_table(Path(data), settings) if is_plain_table else read_dataset(data, settings).inputs
     filled = fitted.impute(inputs, draws=draws, seed=seed)
     if draws is not None and format_of(path) == ".npy":
         filled = np.stack(filled)

@@ -11,6 +11,7 @@ from dbn.pipeline.evaluation import chosen_split
 from dbn.pipeline.fitted import Fitted
 from dbn.training.examples import Study
 from dbn.training.greedy import check_pretraining
+from dbn.training.supervised import check_finetuning
 
 _MOST_BATCH_VALUES = 2**30
 
@@ -27,6 +28,8 @@ def check_stages(config: Config, splits: Splits, study: Study, fitted: Fitted, s
                 rows = min(len(chosen_split(splits, settings.split)[1]), settings.likelihood_rows)
                 if settings.likelihood and settings.method == "exact":
                     check_summable(model, rows)  # type: ignore[arg-type]
+            elif stage.name == "finetune" and fitted.target:
+                check_finetuning(len(model.layer_units) - 1, fitted.target, settings)
             elif stage.name == "pretrain":
                 check_pretraining(stack, study.train, settings, model.classes, for_dbm=for_dbm)
             for own in [settings.for_layer(k) for k in range(len(stack))] if stage.pretrain else [settings]:

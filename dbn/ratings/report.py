@@ -1,14 +1,9 @@
 """The report of a ratings run, on the page that every run uses."""
 
-from base64 import b64encode
 from collections.abc import Iterator
-from io import BytesIO
 from typing import Any
 
-import jinja2
 import pandas as pd
-import yaml
-from PIL import Image
 
 from dbn.pipeline.folder import RunFolder
 from dbn.ratings.recommender import Recommender
@@ -16,12 +11,11 @@ from dbn.report import charts
 from dbn.report.blocks import Block, Card, Picture, Table, counted, number
 from dbn.report.findings import Findings
 from dbn.report.headline import SPLITS
-from dbn.report.pictures import write_bytes
+from dbn.report.page import write_page
 from dbn.training.session import Record
 
 _CURVES = {"valid_rmse": ("Ratings RBM", "RMSE"), "valid_ndcg@10": ("Choice model", "nDCG@10")}
 _EXAMPLES = 5
-_CSS_DOTS_PER_INCH = 96
 
 
 def _cards(results: dict[str, Any], k: int) -> Iterator[Card]:
@@ -44,26 +38,20 @@ def _cards(results: dict[str, Any], k: int) -> Iterator[Card]:
         yield Card(f"{split} {name}", f"{results[name.lower()]:.3f}", notes)
 
 
-def _learning(history: list[Record], folder: RunFolder) -> Iterator[Block]:
+def _learning(history: list[Record]) -> Iterator[Block]:
     panels: list[tuple[str, str, dict[str, Any]]] = []
     for key, (title, figure) in _CURVES.items():
         if points := [(record["epoch"], record[key]) for record in history if key in record]:
             panels.append((title, figure, {"validation": tuple(zip(*points, strict=True))}))
     if panels:
         caption = "If a figure worsens towards the end, raise pretrain.shrinkage or set pretrain.patience."
-        picture = Picture("curves-pretrain.png", "Stage: pretrain", caption, charts.curves(panels))
-        write_bytes(picture.content, folder.plots / picture.file)
-        yield picture
+        yield Picture("curves-pretrain.png", "Stage: pretrain", caption, charts.curves(panels))
 
 
 def _examples(fitted: Recommender) -> Iterator[Block]:
     users = fitted.users[(fitted.seen.sizes < len(fitted.items)).cpu().numpy()][:_EXAMPLES]
     if rows := [[user, ", ".join(fitted.recommend(user, _EXAMPLES)["item"])] for user in users]:
         yield Table("The first users", "Their best unseen items, best first.", ["User", "Items"], rows)
-
-
-def _width(picture: Picture) -> int:
-    return round(Image.open(BytesIO(picture.content)).width * _CSS_DOTS_PER_INCH / charts.DOTS_PER_INCH)
 
 
 def write_ratings_report(
@@ -81,19 +69,12 @@ def write_ratings_report(
         results=results,
         history=history,
     )
-    sections = {"Recommendations": list(_examples(fitted)), "Learning": list(_learning(history, folder))}
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dbn", "report"), autoescape=True, undefined=jinja2.StrictUndefined
+    sections = {"Recommendations": list(_examples(fitted)), "Learning": list(_learning(history))}
+    cards = list(_cards(results["evaluate"], stage.k)) if stage and results else []
+    write_page(
+        findings,
+        cards,
+        {title: part for title, part in sections.items() if part},
+        folder.report,
+        folder.plots,
     )
-    environment.filters |= {
-        "source": lambda picture: f"data:image/png;base64,{b64encode(picture.content).decode()}",
-        "shown_width": _width,
-    }
-    page = environment.get_template("page.html.jinja").render(
-        findings=findings,
-        rows=", ".join(f"{count:,} {SPLITS[split]}" for split, count in counts.items()),
-        cards=list(_cards(results["evaluate"], stage.k)) if stage and results else [],
-        sections={title: blocks for title, blocks in sections.items() if blocks},
-        settings=yaml.safe_dump(findings.settings, sort_keys=False, allow_unicode=True),
-    )
-    write_bytes(page.encode(errors="replace"), folder.report)

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from dbn.report import checkup, generation, prediction
-from dbn.report.blocks import Picture
+from dbn.report.blocks import Block, Card, Picture
 from dbn.report.charts import DOTS_PER_INCH
 from dbn.report.findings import Findings
 from dbn.report.headline import SPLITS, evaluations, headline
@@ -42,6 +42,12 @@ def _width(picture: Picture) -> int:
 def write_report(findings: Findings, path: Path, plots: Path) -> None:
     """Write the page to `path`, and each of its pictures into the folder `plots` as well."""
     sections = {title: blocks for title, section in _SECTIONS.items() if (blocks := list(section(findings)))}
+    write_page(findings, headline(findings), sections, path, plots)
+
+
+def write_page(
+    findings: Findings, cards: list[Card], sections: dict[str, list[Block]], path: Path, plots: Path
+) -> None:
     for blocks in sections.values():
         for block in blocks:
             if isinstance(block, Picture):
@@ -57,7 +63,7 @@ def write_report(findings: Findings, path: Path, plots: Path) -> None:
     page = environment.get_template("page.html.jinja").render(
         findings=findings,
         rows=", ".join(f"{count:,} {SPLITS[split]}" for split, count in findings.row_counts.items()),
-        cards=headline(findings),
+        cards=cards,
         sections=sections,
         settings=yaml.safe_dump(findings.settings, sort_keys=False, allow_unicode=True),
     )
