@@ -28,12 +28,16 @@ class Categorical(Units):
     def _table(self, values: Tensor, padding: float = -math.inf) -> Tensor:
         if not self._is_even:
             table = values.new_full((*values.shape[:-1], len(self.categories) * self._widest), padding)
-            values = table.index_copy(-1, self._cells.to(values.device), values)
+            values = table.index_copy(-1, self._cells.to(values.device, non_blocking=True), values)
         return values.unflatten(-1, (len(self.categories), self._widest))
 
     def _flat(self, table: Tensor) -> Tensor:
         values = table.flatten(-2)
-        return values if self._is_even else values.index_select(-1, self._cells.to(values.device))
+        return (
+            values
+            if self._is_even
+            else values.index_select(-1, self._cells.to(values.device, non_blocking=True))
+        )
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         # A group's log-normaliser is shared out among its units by their probabilities, which sum to 1.

@@ -1,0 +1,153 @@
+"""The device path. Each test runs on a simulated GPU, and on a real one if there is any."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from simulated_gpu import DEVICE, simulated_gpu
+
+import dbn
+from dbn.randomness import seeded
+from dbn.training import loop
+
+pytestmark = pytest.mark.filterwarnings("ignore::dbn.errors.DBNWarning", "ignore:.*to a meta parameter")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SHORT = {"epochs": 1, "batch_size": 20}
+EVALUATE = {
+    "evaluate": {"method": "ais", "runs": 4, "temperatures": 4, "reverse_rows": 2, "likelihood_rows": 9}
+}
+SAMPLE = {"sample": {"n": 4, "steps": 4}}
+
+
+@pytest.fixture(params=["simulated", pytest.param("cuda", marks=needs_gpu)])
+def device(request, monkeypatch):
+    if request.param == "cuda":
+        yield torch.device("cuda", 0)
+    else:
+        with simulated_gpu(monkeypatch):
+            yield DEVICE
+
+
+def table(kind):
+    random = np.random.default_rng(0)
+    bits = pd.DataFrame(random.integers(0, 2, (80, 5)), columns=list("abcde"))
+    if kind == "grey":
+        bits = bits * random.random((80, 5))
+    if kind in ("mixed", "gaps"):
+        bits["size"] = random.normal(5, 2, 80)
+        bits["colour"] = random.choice(["red", "green", "blue"], 80)
+        bits["shape"] = random.choice(["round", "flat", "long", "thin"], 80)
+    if kind == "gaps":
+        bits = bits.mask(random.random(bits.shape) < 0.1)
+    return bits.assign(label=random.choice(["yes", "no"], 80))
+
+
+def run(folder, kind, stages, model=None, out=None, **data):
+    table(kind).to_csv(folder / "rows.csv", index=False)
+    data = {"train": str(folder / "rows.csv"), "target": "label", "valid_fraction": 0.25} | data
+    config = {"data": data, "model": {"hidden": [4, 3]} | (model or {}), "stages": stages}
+    return dbn.train(config, out=out, quiet=True)
+
+
+RUNS = {
+    "belief network": ("binary", [{"pretrain": SHORT}, {"updown": SHORT}], {"labels": True}),
+    "persistent up-down": ("mixed", [{"pretrain": SHORT}, {"updown": SHORT | {"method": "pcd"}}], {}),
+    "boltzmann machine": ("binary", [{"pretrain": SHORT}, {"dbm": SHORT}], {"labels": True}),
+    "mixed boltzmann machine": ("mixed", [{"dbm": SHORT}], {}),
+    "network": ("grey", [{"pretrain": SHORT}, {"finetune": SHORT | {"dropout": 0.2, "compare": True}}], {}),
+    "autoencoder": ("mixed", [{"pretrain": SHORT}, {"autoencoder": SHORT}], {}),
+}
+RUNS_THAT_WAIT = {
+    "gaps": ("gaps", [{"pretrain": SHORT}, {"updown": SHORT}, {"finetune": SHORT}], {"labels": True}),
+    "gaps in a boltzmann machine": ("gaps", [{"dbm": SHORT}, {"finetune": SHORT}], {"labels": True}),
+}
+
+
+@pytest.mark.parametrize("recipe", (RUNS | RUNS_THAT_WAIT).values(), ids=RUNS | RUNS_THAT_WAIT)
+def test_a_run_trains_and_answers_on_the_device(device, tmp_path, recipe):
+    kind, stages, model = recipe
+    fitted = run(tmp_path, kind, [*stages, EVALUATE, SAMPLE], model)
+    fitted.save(tmp_path / "model.safetensors")
+    fitted, rows = dbn.load(tmp_path / "model.safetensors", device="auto"), table(kind).iloc[:6, :-1]
+    assert fitted.model.reference.device == device
+    assert np.isfinite(fitted.transform(rows)).all()
+    assert len(fitted.inverse_transform(fitted.transform(rows))) == len(fitted.sample(6, steps=2)) == 6
+    assert not fitted.can_predict or set(fitted.predict(rows)) <= {"yes", "no"}
+
+
+def test_a_run_folder_is_written_from_the_device(device, tmp_path):
+    stages = [{"pretrain": SHORT}, {"updown": SHORT}, {"finetune": SHORT}, {"evaluate": None}, SAMPLE]
+    fitted = run(tmp_path, "gaps", stages, {"labels": True}, tmp_path / "run")
+    rows = table("gaps").iloc[:6, :-1]
+    assert (tmp_path / "run" / "report.html").exists()
+    assert np.isfinite(fitted.score_samples(rows)).all()
+    assert not fitted.impute(rows).isna().any(axis=None)
+    assert len(fitted.explain(rows)) and len(fitted.describe_units(rows))
+
+
+LEARNERS = [
+    *[("binary", {"method": m}, {}) for m in ("tempering", "exact", "pseudo_likelihood", "nce")],
+    *[("mixed", {"method": m}, {"labels": True}) for m in ("discriminative", "hybrid")],
+    *[("grey", {"method": m}, {"visible": "gaussian"}) for m in ("score_matching", "denoising")],
+    *[("binary", {}, {"visible": units}) for units in ("spin", "binomial", "multinomial", "relu")],
+    *[("mixed", {}, {"hidden": [{"size": 3, "units": units}]}) for units in ("gaussian", "relu")],
+]
+
+
+@pytest.mark.parametrize(("kind", "settings", "model"), LEARNERS, ids=str)
+def test_every_learner_and_family_trains_on_the_device(device, tmp_path, kind, settings, model):
+    fitted = run(tmp_path, kind, [{"pretrain": SHORT | settings}, SAMPLE], {"hidden": [3]} | model)
+    assert all(
+        parameter.device == device and parameter.isfinite().all() for parameter in fitted.model.parameters()
+    )
+
+
+@pytest.mark.parametrize("recipe", RUNS.values(), ids=RUNS)
+def test_an_epoch_never_waits_for_the_device(monkeypatch, tmp_path, recipe):
+    run_epoch, waits = loop._Loop._run_epoch, []
+
+    def watched(self):
+        before = len(gpu.waits)
+        run_epoch(self)
+        waits.append(set(gpu.waits[before:]))
+
+    monkeypatch.setattr(loop._Loop, "_run_epoch", watched)
+    with simulated_gpu(monkeypatch) as gpu:
+        run(tmp_path, *recipe)
+    assert waits and not set.union(*waits)
+    assert gpu.waits
+
+
+def test_the_simulation_refuses_what_cuda_refuses(monkeypatch):
+    with simulated_gpu(monkeypatch) as gpu:
+        values = torch.ones(3, device=DEVICE)
+        for mistake in (
+            lambda: values + torch.ones(3),
+            lambda: torch.ones(3)[values.long()],
+            lambda: torch.rand(3, device=DEVICE, generator=seeded(0)),
+            lambda: torch.rand(3, generator=seeded(0, device=DEVICE)),
+            lambda: values.numpy(),
+        ):
+            with pytest.raises((RuntimeError, TypeError), match=r"device|host"):
+                mistake()
+        assert not gpu.waits
+        assert (values * torch.tensor(2.0))[values > 0].sum().item() == 6
+        assert len(gpu.waits) == 2
+
+
+def test_tf32_is_asked_for_and_ends_with_the_epoch(monkeypatch, tmp_path):
+    matmul, seen = torch.backends.cuda.matmul, {"_run_epoch": set(), "_measure": set()}
+    for name, modes in seen.items():
+        method = getattr(loop._Loop, name)
+        monkeypatch.setattr(
+            loop._Loop,
+            name,
+            lambda self, run=method, modes=modes: modes.add(matmul.fp32_precision) or run(self),
+        )
+    before = matmul.fp32_precision
+    run(tmp_path, "binary", [{"pretrain": SHORT}])
+    assert seen == {"_run_epoch": {before}, "_measure": {before}}
+    monkeypatch.setenv("DBN_PRECISION", "tf32")
+    run(tmp_path, "binary", [{"pretrain": SHORT}])
+    assert seen == {"_run_epoch": {before, "tf32"}, "_measure": {before}}
