@@ -33,6 +33,7 @@ from dbn.kernels.compiled.vector import (
     is_given,
     load,
     load_some,
+    prefetch_line,
     routine,
     store,
     store_some,
@@ -65,23 +66,43 @@ class Copies(NamedTuple):
     columns: int
 
 
+@inlined
+def _corners(copies: Copies, row: int, column: int) -> tuple[Floats, Floats]:
+    """Where the block from (row, column) starts in each copy."""
+    packed = column * whole_tiles(copies.rows) + row * WIDTH
+    flipped = (row & -WIDTH) * whole_tiles(copies.columns) + column * WIDTH
+    flipped = (flipped >> copies.paired) + (row & WIDTH - 1)
+    return at(copies.packed, packed >> copies.paired), at(copies.flipped, flipped)
+
+
+@inlined
+def prefetch_copies(copies: Copies, row: int, column: int, part: int) -> None:
+    """Ask for one of BLOCK parts of the lines that `write_block` will write."""
+    packed, flipped = _corners(copies, row, column)
+    lines = WIDTH // BLOCK >> copies.paired
+    for line in range(part * lines, (part + 1) * lines):
+        if is_given(copies.packed):
+            prefetch_line(packed, line * BLOCK)
+        if is_given(copies.flipped):
+            prefetch_line(flipped, line * WIDTH)
+
+
 @routine
 def write_block(copies: Copies, block: Floats, row: int, column: int) -> None:
     """Put the BLOCK × WIDTH entries from (row, column) into the copies. This spoils the block."""
     paired = copies.paired
+    packed, flipped = _corners(copies, row, column)
     if is_given(copies.packed):
-        target = at(copies.packed, column * whole_tiles(copies.rows) + row * WIDTH >> paired)
         for i in range(BLOCK >> paired):
             values = load(block, i * WIDTH << paired)
             if HAS_PAIRS and paired:
                 values = pair_up(values, load(block, (2 * i + 1) * WIDTH), NEAREST)
-            store(target, i * WIDTH, values)
+            store(packed, i * WIDTH, values)
     if is_given(copies.flipped):
         if HAS_PAIRS and paired:
             for i in range(BLOCK):
                 store_some(block, i * WIDTH, WIDTH // 2, pair_along(load(block, i * WIDTH), 0.0))
-        corner = (row & -WIDTH) * whole_tiles(copies.columns) + column * WIDTH >> paired
-        transpose_block(block, at(copies.flipped, corner + (row & WIDTH - 1)), WIDTH, WIDTH >> paired)
+        transpose_block(block, flipped, WIDTH, WIDTH >> paired)
 
 
 @routine

@@ -19,7 +19,7 @@ from dbn.kernels.compiled.launch import (
     threads_for,
 )
 from dbn.kernels.compiled.pairs import DITHER, HAS_PAIRS, lanes_for, pair_up
-from dbn.kernels.compiled.products import Copies, transpose_block, whole_tiles, write_block
+from dbn.kernels.compiled.products import Copies, prefetch_copies, transpose_block, whole_tiles, write_block
 from dbn.kernels.compiled.rows import BUNDLE, Lists, list_rows, lists_in, lists_size, multiply_bundle
 from dbn.kernels.compiled.vector import (
     BLOCK,
@@ -218,6 +218,7 @@ def _update_tile(
             prefetch(step.first, ahead + BLOCK - 1)
             if is_given(step.second):
                 prefetch(step.second, ahead + BLOCK - 1)
+            prefetch_copies(job.copies, start + top, column, i)
             if is_given(job.gradient):
                 gradient = load_some(job.gradient, offset, count)
             else:

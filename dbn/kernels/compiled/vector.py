@@ -238,11 +238,23 @@ def _address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any
 
 
 @instruction(types.void, None, types.int64)
-def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
-    """Ask for a vector's cache lines, to arrive in the second-level cache. Any address is allowed."""
+def prefetch_line(builder: Any, pointer: Any, offset: Any) -> None:
+    """Ask for a cache line, to arrive in the second-level cache. Any address is allowed."""
+    call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        _address(builder, pointer, offset, I8),
+        I32(0),
+        I32(2),
+        I32(1),
+    )
+
+
+@inlined
+def prefetch(pointer: Floats, offset: int) -> None:
     for line in range(0, WIDTH, BLOCK):
-        address = _address(builder, pointer, builder.add(offset, I64(line)), I8)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+        prefetch_line(pointer, offset + line)
 
 
 @instruction(vector, None, types.int64)
