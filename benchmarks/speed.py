@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from speed_limits import limits_table
-from speed_peers import LIBRARIES, OURS, PLAIN, Contender, Job, Training
+from speed_peers import LIBRARIES, OURS, PLAIN, UNROUNDED, Contender, Job, Training, with_precision
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -105,18 +105,20 @@ def cases(material: Material) -> dict[str, Case]:
 
     return {
         "gibbs": Case("Gibbs sweep", lambda who: who.gibbs(material.rbm, material.binary[:100]), 100, 100),
-        "pcd": Case("PCD-1 update", training("binary", (500,), 100), 1800, 60),
-        "cd10": Case("CD-10 update", training("binary", (500,), 100, "cd", 10), 600, 15),
+        "pcd": Case("PCD-1 update", training("binary", (500,), 100), 3000, 100),
+        "cd10": Case("CD-10 update", training("binary", (500,), 100, "cd", 10), 600, 20),
         "ais": Case("AIS temperature", lambda who: who.ais(material.rbm, 100), 2000, 150),
-        "small": Case("PCD-1, 64 × 32, batch 10", training("small", (32,), 10), 5000, 2000),
+        "small": Case("PCD-1, 64 × 32, batch 10", training("small", (32,), 10), 5000, 1000),
         "small-gibbs": Case("Gibbs, 64 × 32, 10 chains", gibbs("small", 32, 10, 5000), 1000, 1000),
         "wide": Case("PCD-1, 500 × 2000, on features", training("features", (2000,), 100), 600, 25),
         "wide-gibbs": Case("Gibbs, 500 × 2000", gibbs("features", 2000, 100, 600), 50, 50),
-        "batch": Case("PCD-1, batch 1000", training("binary", (500,), 1000), 180, 10),
-        "grey": Case("CD-1, grey pixels", training("grey", (500,), 100, "cd"), 1200, 60),
-        "dense": Case("PCD-1, half the units on", training("half_on", (500,), 100), 1200, 60),
+        "batch": Case("PCD-1, batch 1000", training("binary", (500,), 1000), 300, 10),
+        "grey": Case("CD-1, grey pixels", training("grey", (500,), 100, "cd"), 1800, 60),
+        "dense": Case("PCD-1, half the units on", training("half_on", (500,), 100), 1800, 60),
         "dense-gibbs": Case("Gibbs, half the units on", gibbs("half_on", 500, 100, 1200), 100, 100),
-        "stack": Case("CD-1, 784-500-500-2000, grey", training("grey", (500, 500, 2000), 100, "cd"), 600, 30),
+        "stack": Case(
+            "CD-1, 784-500-500-2000, grey", training("grey", (500, 500, 2000), 100, "cd"), 1200, 30
+        ),
     }
 
 
@@ -139,7 +141,7 @@ def measure(case: Case, contenders: list[Contender], repeats: int, quick: bool) 
         job(3)
     for _ in range(repeats):
         for name, job in jobs.items():
-            count = 3 if quick else case.count if name == OURS.name else case.peer_count
+            count = 3 if quick else case.count if name in (OURS.name, UNROUNDED.name) else case.peer_count
             time.sleep(0 if quick else SETTLING_SECONDS)
             start = time.perf_counter()
             job(count)
@@ -156,6 +158,7 @@ def summary(times: list[float] | None) -> str:
 
 def ratios(times: dict[str, list[float]]) -> list[str]:
     medians = {name: statistics.median(values) for name, values in times.items()}
+    medians.pop(UNROUNDED.name, None)
     ours, plain = medians.pop(OURS.name), medians.pop(PLAIN.name)
     return [f"**{min(medians.values()) / ours:.1f}×**" if medians else "–", f"{plain / ours:.1f}×"]
 
@@ -185,15 +188,16 @@ def print_compilation() -> None:
 
 def print_rounding(material: Material) -> None:
     """Train with and without rounding from the same seeds, and score held-out rows by AIS in float32."""
-    held_out, before = len(material.binary) // 10, os.environ.get("DBN_PRECISION", "auto")
+    held_out = len(material.binary) // 10
     print("\nLog-likelihood of held-out rows after PCD-1 with every default, for three seeds:\n")
     print_row(["DBN_PRECISION", "784 × 500, binary pixels", "Mean"], is_header=True)
     for precision in ("float32", "auto"):
-        os.environ["DBN_PRECISION"], values = precision, []
+        values = []
         for seed in range(3):
             settings = {"random_state": seed, "pretrain_epochs": 1 if material.quick else "auto"}
             estimator = dbn.DBNTransformer((500,), method="pcd", **settings)
-            model = estimator.fit(material.binary[held_out:].numpy()).fitted_.model
+            with with_precision(precision):
+                model = estimator.fit(material.binary[held_out:].numpy()).fitted_.model
             settings = {"temperatures": 100 if material.quick else "auto", "reverse_rows": 0}
             generator = torch.Generator().manual_seed(seed)
             values.append(
@@ -201,7 +205,6 @@ def print_rounding(material: Material) -> None:
             )
         cells = ", ".join(f"{estimate.value:.1f} ±{estimate.stderr:.1f}" for estimate in values)
         print_row([precision, cells, f"{statistics.mean(estimate.value for estimate in values):.1f}"])
-    os.environ["DBN_PRECISION"] = before
 
 
 def processor() -> str:
@@ -224,7 +227,7 @@ def main() -> None:
     names = [*cases(Material(True)), "limits", "compile", "rounding"]
     parser.add_argument("--only", action="append", choices=names, metavar="CASE", help=", ".join(names))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--quick", action="store_true", help="a smoke test without MNIST; its times mean little"
     )
@@ -236,7 +239,7 @@ def main() -> None:
 
     warnings.simplefilter("ignore")
     libraries = installed(LIBRARIES)
-    contenders = [OURS, *libraries, PLAIN]
+    contenders = [OURS, UNROUNDED, *libraries, PLAIN]
     threadpool_limits(options.threads)
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)

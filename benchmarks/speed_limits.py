@@ -82,11 +82,13 @@ def limits_table(rbm: dbn.RBM, binary: Tensor, repeats: int) -> list[list[str]]:
     link, dense = kernels.Link(rbm.weight.clone()), torch.rand(rows, visible, generator=generator)
     means, moments = rbm.hidden_mean(binary), (torch.zeros(visible, hidden), torch.zeros(visible, hidden))
     rule, start = kernels.Rule(True, 1e-6, 0.9, 0.0, 1), rbm.gibbs(binary, steps=50, generator=generator)
+    upper = kernels.bernoulli(link.up(start, rbm.hidden_bias), generator)
     lower_rows, upper_rows = rows_added(rbm, start, generator)
     arithmetic = "FMA", "GFLOP/s", flop_rate(repeats)
     cache = "L2 reads", "GB/s", bandwidth(TILE_BYTES, repeats)
     # The weights, two moments and two packed copies.
-    outer_cache = "L3 reads", "GB/s", bandwidth(5 * 4 * (visible * hidden // WIDTH * WIDTH), repeats)
+    updated = torch.ones(5, visible, hidden)
+    outer_cache = "L3 rewrites", "GB/s", updated.nbytes / best_seconds(lambda: updated.neg_(), repeats)
 
     def update(lower: Tensor) -> None:
         link.ascend([kernels.Outer(lower, means, 0.01), kernels.Outer(lower, means, -0.02)], moments, rule)
@@ -95,15 +97,19 @@ def limits_table(rbm: dbn.RBM, binary: Tensor, repeats: int) -> list[list[str]]:
     work = {
         "Dense product": (lambda: link.up(dense), 2 * rows * visible * hidden, arithmetic),
         "Sparse product": (lambda: link.up(binary), 4 * binary.sum().item() * hidden, cache),
-        "100 Gibbs sweeps": (
-            lambda: rbm.gibbs(start, steps=100, generator=generator),
-            100 * 4 * (lower_rows * hidden + upper_rows * visible),
+        "10 Gibbs sweeps": (
+            lambda: kernels.gibbs(link, rbm.visible_bias, rbm.hidden_bias, upper, 10, generator),
+            10 * 4 * (lower_rows * hidden + upper_rows * visible),
             cache,
         ),
         "Dense gradient and Adam": (lambda: update(dense), 4 * rows * visible * hidden, arithmetic),
-        # Three matrices are read and five are written.
-        "Sparse gradient and Adam": (lambda: update(binary), 8 * 4 * visible * hidden, outer_cache),
+        "Sparse gradient and Adam": (lambda: update(binary), updated.nbytes, outer_cache),
     }
+    rounded = kernels.Link(link.weight.clone())
+    rounded.allow_rounding()
+    if rounded.is_rounded:
+        doubled = "Twice the FMA rate", "GFLOP/s", 2 * arithmetic[2]
+        work["Dense product, bfloat16"] = lambda: rounded.up(dense), 2 * rows * visible * hidden, doubled
     table = [["Kernel", "ms", "Bound by", "Limit", "Reached", "Share"]]
     for name, (run, amount, (bound, unit, limit)) in work.items():
         seconds = best_seconds(run, repeats)

@@ -1,11 +1,13 @@
 """The same jobs in this package and in its peers. Making a job is not timed; calling it with a count is.
 
-A peer that cannot do a job gives None. All work in float32.
+A peer that cannot do a job gives None. The peers work in float32.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -78,6 +80,19 @@ class Ours(Contender):
             return estimator.fit(rows.numpy())
 
         return fit
+
+
+def with_precision(name: str):
+    return patch.dict(os.environ, DBN_PRECISION=name)
+
+
+class Unrounded(Contender):
+    """Only training ever rounds."""
+
+    name, module = "dbn, float32", "dbn"
+
+    def train(self, task: Training) -> Job:
+        return with_precision("float32")(OURS.train(task))
 
 
 class ScikitLearn(Contender):
@@ -261,4 +276,5 @@ class PlainTorch(Contender):
         return weight, hidden_bias
 
 
-OURS, PLAIN, LIBRARIES = Ours(), PlainTorch(), (ScikitLearn(), Learnergy(), Rbms())
+OURS, UNROUNDED, PLAIN = Ours(), Unrounded(), PlainTorch()
+LIBRARIES = ScikitLearn(), Learnergy(), Rbms()
