@@ -7,6 +7,6 @@ model:
   hidden: [500, 1000]
 stages:
   - pretrain: {epochs: 5}
-  - dbm: {epochs: 20}
+  - dbm: {epochs: 45}
   - evaluate
   - sample: {n: 100}

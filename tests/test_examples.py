@@ -12,6 +12,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 EXPECTED = {
     "table": lambda figures: figures["Test accuracy"] > 0.9,
     "forecast": lambda figures: figures["Forecast RMSE"] < 0.3 * figures["RMSE of repeating the last value"],
+    "inpainting": lambda figures: figures["RMSE of the RBM"] < 0.85 * figures["RMSE of the mean image"],
     "own_torch_model": lambda figures: figures["Accuracy with pretraining"] > 0.7,
 }
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from dbn import DBNClassifier, DBNRegressor, DBNTransformer
+from dbn import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
 
 QUICK = {"hidden_layer_sizes": (16,), "pretrain_epochs": 2}
 
@@ -18,6 +18,7 @@ QUICK = {"hidden_layer_sizes": (16,), "pretrain_epochs": 2}
 @parametrize_with_checks(
     [
         DBNTransformer(**QUICK),
+        DBNImputer(**QUICK),
         DBNClassifier(**QUICK, finetune_epochs=10, learning_rate=0.05),
         DBNRegressor(**QUICK, finetune_epochs=10, learning_rate=0.05),
     ]
