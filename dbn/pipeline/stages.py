@@ -126,7 +126,10 @@ class Pipeline:
         # With no new layer to train, the inherited ones are trained further.
         self.kept %= len(self.stack)
         names = set(self.config.stage_names)
-        for_features = bool(names & {"finetune", "autoencoder"}) and not names & {"sample", "updown"}
+        # Up-down makes a density of whatever it is given, and does best from sharp features.
+        for_features = "updown" in names or bool(
+            names & {"finetune", "autoencoder"} and "sample" not in names
+        )
         pretrain(
             self.stack,
             self.study,

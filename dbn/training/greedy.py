@@ -124,7 +124,7 @@ def pretrain(
 ) -> None:
     """Train the stack in place, bottom first. An RBM that has never seen data starts at its marginals.
 
-    `for_dbm` doubles the inputs as `compose` expects. `for_features` says that nothing will be sampled,
+    `for_dbm` doubles the inputs as `compose` expects. `for_features` says that this stack won't be sampled,
     which changes the `auto` method. The lowest `kept` RBMs are left as they are.
     """
     check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)

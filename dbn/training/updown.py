@@ -20,10 +20,11 @@ from dbn.training.session import Session
 
 
 class UpDownSettings(ChainSettings):
-    gibbs_steps: StepSchedule = 3
+    gibbs_steps: StepSchedule = 5
     """Gibbs sweeps in the top RBM for each update. The entries of a list share the epochs equally."""
-    method: Literal["cd", "pcd"] = "cd"
-    """Where the top RBM's chains start: at the wake states, as in the paper, or where they last were."""
+    method: Literal["cd", "pcd"] = "pcd"
+    """Where the top RBM's chains start: where they last were, or at the wake states as in the paper, which
+    leaves modes far from the data and so gives worse samples."""
     track: Literal["error", "likelihood"] = "error"
     """What `patience` watches: the label error, or the likelihood bound, which is slower."""
 
