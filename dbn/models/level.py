@@ -12,7 +12,7 @@ _FILL_ITERATIONS = 25
 
 def linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     """A Linear layer with copies of `weight`, (inputs, outputs), and `bias`."""
-    layer = nn.Linear(*weight.shape, device="meta")
+    layer = nn.Linear(len(weight), len(bias), device="meta")
     layer.weight = nn.Parameter(weight.detach().T.clone(memory_format=torch.contiguous_format))
     layer.bias = nn.Parameter(bias.detach().clone())
     return layer

@@ -61,10 +61,10 @@ def build_study(
         ]
         return Examples(rows, torch.cat(targets).to(session.device))
 
-    study = Study(examples(splits.train, splits.unlabeled), splits.valid and examples(splits.valid))
+    study = Study(examples(splits.train, splits.unlabeled), examples(splits.valid) if splits.valid else None)
     # Half precision, so that the last bit of another machine's scaling does not count as a change.
     probe = (study.train.with_targets() if target else study.train.inputs).spread(500).half().nan_to_num()
-    fingerprint = f"{len(study.train)}:{hashlib.sha256(probe.cpu().contiguous().numpy()).hexdigest()}"
+    fingerprint = f"{len(study.train)}:{hashlib.sha256(probe.cpu().numpy().tobytes()).hexdigest()}"
     if binarize == "sample":
         study = study.map(
             lambda part: Examples(_sampled(part.inputs, encoder, session.data_noise), part.targets)

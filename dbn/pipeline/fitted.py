@@ -169,7 +169,9 @@ class Fitted:
 
     def stage_settings(self, name: str, **changes: Any) -> dict[str, Any]:
         """The settings of the run's last stage of that name, with the changes that are not None."""
-        own = next((stage[name] for stage in reversed(self.config["stages"]) if name in stage), {})
+        own: dict[str, Any] = next(
+            (stage[name] for stage in reversed(self.config["stages"]) if name in stage), {}
+        )
         return own | {key: value for key, value in changes.items() if value is not None}
 
     def sample(

@@ -36,7 +36,7 @@ def check_stages(config: Config, splits: Splits, study: Study, fitted: Fitted, s
                 if getattr(own, "patience", None) and stage.name != "finetune":
                     _check_patience(stage.name, own, study, model.classes, for_dbm and len(stack) > 1)
                 chains = getattr(own, "chains", "auto")
-                if chains != "auto" and chains * widest > _MOST_BATCH_VALUES:
+                if isinstance(chains, int) and chains * widest > _MOST_BATCH_VALUES:
                     raise DBNError(f"the limit for this model is {_MOST_BATCH_VALUES // widest:,} chains.")
         except DBNError as error:
             raise DBNError(f"stages.{index}: {error}") from error

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -174,7 +175,8 @@ class Pipeline:
         # The stream of `Fitted.evaluate`, so that it repeats these figures.
         purpose = f"evaluate {session.ranks.rank}" if session.ranks.rank else "evaluate"
         generator = self.fitted.generator(session.seed, purpose)
-        results = {"split": split} | evaluate(self.fitted, dataset, settings, generator, session.ranks)
+        results: dict[str, Any] = {"split": split}
+        results |= evaluate(self.fitted, dataset, settings, generator, session.ranks)
         self.fitted.results[session.stage] = results
         session.observer.record({"stage": session.stage} | results)
         for doubt in results.get("log_likelihood", {}).get("doubts", ()):

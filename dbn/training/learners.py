@@ -1,5 +1,6 @@
 """Which learner suits which RBM."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,7 @@ from dbn.training.real_units import has_few_real_units
 MAX_EXACT_STATES = 2**16
 _LADDERS = 20
 _SAMPLERS = ("cd", "pcd", "tempering")
-_CHAINLESS = {
+_CHAINLESS: dict[str, Callable[[RBM, LayerSettings], Objective]] = {
     "exact": ExactLikelihood,
     "pseudo_likelihood": PseudoLikelihood,
     "score_matching": ScoreMatching,

@@ -32,7 +32,7 @@ def build_units(spec: UnitsSpec, size: int | None = None) -> Units:
     elif isinstance(spec, Mapping):
         units = _block({"size": size, **spec})
     elif isinstance(spec, Sequence) and spec and all(isinstance(block, Mapping) for block in spec):
-        units = join([_block(block) for block in spec])
+        units = join([_block(block) for block in spec if isinstance(block, Mapping)])
     else:
         raise DBNError(f"Units are a family's name, a dict or a list of dicts, not {spec!r}.")
     if size is not None and units.size != size:
@@ -47,7 +47,7 @@ def _count(value: Any, what: str) -> int:
 
 
 def _block(block: Mapping[str, Any]) -> Units:
-    name = block.get("units")
+    name: Any = block.get("units")
     if name not in get_args(Family):
         raise DBNError(f"There is no unit family {name!r}. Choose from {', '.join(get_args(Family))}.")
     if unknown := set(block) - {"units", "size", _OPTION.get(name)}:
