@@ -97,9 +97,9 @@ def limits_table(rbm: dbn.RBM, binary: Tensor, repeats: int) -> list[list[str]]:
     work = {
         "Dense product": (lambda: link.up(dense), 2 * rows * visible * hidden, arithmetic),
         "Sparse product": (lambda: link.up(binary), 4 * binary.sum().item() * hidden, cache),
-        "10 Gibbs sweeps": (
-            lambda: kernels.gibbs(link, rbm.visible_bias, rbm.hidden_bias, upper, 10, generator),
-            10 * 4 * (lower_rows * hidden + upper_rows * visible),
+        "100 Gibbs sweeps": (
+            lambda: kernels.gibbs(link, rbm.visible_bias, rbm.hidden_bias, upper, 100, generator),
+            100 * 4 * (lower_rows * hidden + upper_rows * visible),
             cache,
         ),
         "Dense gradient and Adam": (lambda: update(dense), 4 * rows * visible * hidden, arithmetic),

@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
+
+from dbn import randomness
+from dbn.estimators import base
+from dbn.inference import scores
+from dbn.pipeline import run
 
 DEVICE = torch.device("meta")
 aten = torch.ops.aten
@@ -89,6 +94,16 @@ class _FromPython(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+def _leaves(values):
+    return [leaf for value in values for leaf in (value if type(value) in (list, tuple) else [value])]
+
+
+def _held(value):
+    if type(value) in (list, tuple):
+        return [_held(part) for part in value]
+    return value.held if isinstance(value, OnDevice) else value
+
+
 class SimulatedGPU(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -104,7 +119,7 @@ class SimulatedGPU(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs, family = kwargs or {}, operation.overloadpacket
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = [leaf for leaf in _leaves([*args, *kwargs.values()]) if isinstance(leaf, Tensor)]
         reads_device = any(isinstance(tensor, OnDevice) for tensor in tensors)
         on_device = kwargs["device"] == DEVICE if kwargs.get("device") else reads_device
         if family is aten.copy_:
@@ -114,15 +129,17 @@ class SimulatedGPU(TorchDispatchMode):
         if not (on_device or reads_device):
             return operation(*args, **kwargs)
         if self._check(operation, tensors, args, kwargs, on_device):
-            place = [frame for frame in traceback.extract_stack() if "dbn" in frame.filename.split("/")[-4:]]
-            self.waits.append(
-                f"{operation} at {place[-1].filename}:{place[-1].lineno}" if place else operation
+            frames = (frame for frame, _ in traceback.walk_stack(None))
+            places = (
+                frame.f_code.co_qualname for frame in frames if "dbn." in frame.f_globals.get("__name__", "")
             )
-        plain_args, plain_kwargs = tree_map_only(OnDevice, lambda tensor: tensor.held, (args, kwargs))
+            self.waits.append(f"{operation} in {next(places, 'a test')}")
+        plain_args, plain_kwargs = _held(args), {name: _held(value) for name, value in kwargs.items()}
         result = operation(*plain_args, **plain_kwargs | ({"device": "cpu"} if kwargs.get("device") else {}))
         if not on_device:
             return result
-        return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(Tensor, OnDevice, result))
+        result = OnDevice(result) if isinstance(result, Tensor) else tree_map_only(Tensor, OnDevice, result)
+        return return_and_correct_aliasing(operation, args, kwargs, result)
 
     def _check(self, operation, tensors, args, kwargs, on_device):
         """Refuse mixed devices, and say whether the host waits."""
@@ -150,9 +167,10 @@ class SimulatedGPU(TorchDispatchMode):
 def simulated_gpu(monkeypatch):
     """Inside this, `device: auto` means the simulated GPU."""
     gpu = SimulatedGPU()
-    for module in ("randomness", "inference.scores"):
-        monkeypatch.setattr(f"dbn.{module}.Generator", gpu.generator)
-    for module in ("pipeline.run", "estimators.base"):
-        monkeypatch.setattr(f"dbn.{module}.choose_device", lambda name: DEVICE)
+    # All are imported before any is patched, or one would keep another's stand-in.
+    for module in (randomness, scores):
+        monkeypatch.setattr(module, "Generator", gpu.generator)
+    for module in (run, base):
+        monkeypatch.setattr(module, "choose_device", lambda name: DEVICE)
     with _FromPython(), gpu:
         yield gpu

@@ -78,7 +78,7 @@ def test_a_run_trains_and_answers_on_the_device(device, tmp_path, recipe):
 
 def test_a_run_folder_is_written_from_the_device(device, tmp_path):
     stages = [{"pretrain": SHORT}, {"updown": SHORT}, {"finetune": SHORT}, {"evaluate": None}, SAMPLE]
-    fitted = run(tmp_path, "gaps", stages, {"labels": True}, tmp_path / "run")
+    fitted = run(tmp_path, "mixed", stages, {"labels": True}, tmp_path / "run")
     rows = table("gaps").iloc[:6, :-1]
     assert (tmp_path / "run" / "report.html").exists()
     assert np.isfinite(fitted.score_samples(rows)).all()
