@@ -118,7 +118,7 @@ class ArrayEncoder(Encoder):
         if self.family == "bernoulli" and not self._scale.ndim:
             refuse_other_scale(far, nonzero, "The data", extent, f"0..{self.scale:g}")
         if outside:
-            warn_clipped(["the inputs"])
+            warn_clipped([])
         return True
 
     def _conformed(self, inputs: Any) -> Any:
@@ -134,10 +134,10 @@ class ArrayEncoder(Encoder):
             return np.column_stack([to_numbers(column) for _, column in pd.DataFrame(inputs).items()])
         return inputs
 
-    def decode(self, encoded: Tensor) -> np.ndarray:
+    def decode(self, encoded: Tensor, *, drawn: bool = False) -> np.ndarray:
         return (self._as_numbers(encoded) * self._scale + self.offset).reshape(-1, *self.shape)
 
-    def fill(self, inputs: Any, encoded: Tensor) -> Any:
+    def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
         raw = self._conformed(inputs)
         guesses = self.decode(encoded).reshape(raw.shape)
         if sparse.issparse(raw):

@@ -24,12 +24,15 @@ from dbn.data.windows import series_name
 from dbn.errors import DBNError
 
 MAX_LEVELS = 50
+LARGEST_WHOLE = 2**53
 _STRONG_SKEW = 2.0
 _HEAVY_TAILS = 20.0
 _FAMILIES = {"real": "gaussian", "skewed": "gaussian", "binary": "bernoulli", "probability": "bernoulli"}
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|rownames?|row|no|nr)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
 )
+_WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]*(\s[^0-9]{1,12}|[^0-9A-Z\s][^0-9]{0,8})")
+_POSTCODE = re.compile(r"[0-9]{5,}")
 _ADVICE = ", or set this column to categorical or ignore under data.columns"
 
 
@@ -54,6 +57,8 @@ class Column:
     trials: int = 0
     reason: str = ""
     """Why the column is left out."""
+    whole: bool = False
+    """Whether training saw whole numbers only, so that draws are rounded."""
 
     @property
     def family(self) -> str | None:
@@ -94,7 +99,7 @@ def fit_column(name: str | int, cells: pd.Series, wanted: str, notices: list[str
     may_be_words = wanted in ("auto", "binary", "bernoulli")
     if wanted == "categorical" or (may_be_words and not holds_numbers(cells)):
         return _fit_levels(name, cells, wanted, notices)
-    if wanted == "binary" and cells.dtype.kind not in "iuf":
+    if cells.dtype.kind not in "iuf" and (wanted == "binary" or (wanted == "auto" and _are_codes(cells))):
         return _fit_levels(name, cells, wanted, notices)
     values = to_numbers(cells, _ADVICE)
     values = values[~np.isnan(values)]
@@ -102,13 +107,38 @@ def fit_column(name: str | int, cells: pd.Series, wanted: str, notices: list[str
         return Column(name, "ignore", reason="empty")
     if wanted == "auto" and named and _is_identifier(str(name), values):
         return Column(name, "ignore", reason="like an identifier")
-    return _fit_numbers(name, values, wanted, as_integers=cells.dtype.kind in "iu")
+    column = _fit_numbers(name, values, wanted, as_integers=cells.dtype.kind in "iu")
+    column.whole = bool(((values % 1 == 0) & (np.abs(values) < LARGEST_WHOLE)).all())
+    return column
+
+
+def _are_codes(cells: pd.Series) -> bool:
+    """Digits of one length with leading zeros, such as postcodes, are no quantities."""
+    texts = [text for text in map(spelling, distinct(cells)[1]) if text not in GAPS]
+    is_padded = len(set(map(len, texts))) == 1 and any(text.startswith("0") for text in texts)
+    return is_padded and all(map(_POSTCODE.fullmatch, texts))
+
+
+def _refuse_units(name: str | int, levels: list[Any]) -> None:
+    matches = [_WITH_UNIT.fullmatch(spelling(level)) for level in levels]
+    units = Counter(match[1].strip() for match in matches if match)
+    if len(levels) > 10 and max(units.values(), default=0) >= 0.9 * len(levels):
+        raise DBNError(
+            f"Column {name!r} holds numbers with a unit, such as {listed(levels[:2])}. "
+            f"Write the numbers alone{_ADVICE}."
+        )
 
 
 def _is_identifier(name: str, values: np.ndarray) -> bool:
-    if len(values) < 10 or (values % 1 != 0).any():
+    if len(values) < 10:
         return False
-    count = len(np.unique(values))
+    unique = np.unique(values)
+    count, steps = len(unique), np.diff(unique)
+    if series_name(name) != name and count == len(values) and np.ptp(steps) < 0.05 * steps.mean():
+        # The clock of a time series, whose later values all lie outside the training range.
+        return True
+    if (values % 1 != 0).any():
+        return False
     if _ID_NAME.search(series_name(name)):
         return count > 0.9 * len(values)
     # Row numbers: no repeats, and no more holes than holding out other splits leaves.
@@ -191,6 +221,7 @@ def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[st
     if wanted in ("binary", "bernoulli"):
         raise DBNError(f"Column {name!r} should be binary, but has {len(counts)} values: {listed(ranked)}.")
     if wanted == "auto":
+        _refuse_units(name, ranked)
         if len(counts) > 10 and all(is_date(spelling(level)) for level in ranked):
             return Column(name, "ignore", reason="dates or times")
         if len(counts) == rows >= 10 or len(counts) > max(20, rows / 2):

@@ -49,11 +49,14 @@ class Encoder(ABC):
         """float32 rows, with NaN for a missing value. All rows are checked here, not when they are taken."""
 
     @abstractmethod
-    def decode(self, encoded: Tensor) -> Any:
-        """Unit values or means as a table or an array, in the original columns, shape and units."""
+    def decode(self, encoded: Tensor, *, drawn: bool = False) -> Any:
+        """Unit values or means as a table or an array, in the original columns, shape and units.
+
+        Values that were `drawn`, unlike means, are rounded in a column of whole numbers.
+        """
 
     @abstractmethod
-    def fill(self, inputs: Any, encoded: Tensor) -> Any:
+    def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
         """A copy of `inputs` whose missing cells are taken from the decoded rows."""
 
     @abstractmethod
@@ -84,7 +87,8 @@ def description(rows: list[tuple[str, str, str, str]]) -> pd.DataFrame:
 
 
 def warn_clipped(names: list[str]) -> None:
-    message = f"Values outside the range of the training rows were clipped to it in {listed(names)}."
+    place = f" in {listed(names)}" if names else ""
+    message = f"Values outside the range of the training rows were clipped to it{place}."
     warnings.warn(message, DBNWarning, stacklevel=4)
 
 

@@ -1,6 +1,7 @@
 """Looks at the training rows and builds the encoder that suits them."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from dbn.errors import DBNError
 
 _SAMPLE_VALUES = 2**24
 _MIN_FLAT_IMAGE = 256
+_MIN_SHARE_RANGE = 0.2
+_RANGE_ROWS = 1000
 
 
 def fit_encoder(inputs: Any, *, visible: str = "auto", settings: DataSettings | None = None) -> Encoder:
@@ -72,9 +75,25 @@ def _are_pixels(inputs: Any, extent: Extent) -> bool:
     return inputs.ndim > 2 or (inputs.shape[1] >= _MIN_FLAT_IMAGE and extent.high > 127)
 
 
+def _vary_widely(ranges: Any) -> bool:
+    """Bernoulli units cannot tell rows apart whose values fill only a sliver of 0..1."""
+    varying = [width for width in ranges if width > 0]
+    return not varying or bool(np.median(varying) >= _MIN_SHARE_RANGE)
+
+
+def _are_shares(inputs: Any, extent: Extent) -> bool:
+    if not extent.within(0, 1):
+        return False
+    if inputs.ndim > 2 or sparse.issparse(inputs) or extent.whole:
+        return _vary_widely([extent.high - extent.low])
+    count = min(inputs.shape[0], _RANGE_ROWS)
+    rows = dense_rows(inputs, np.arange(count) * inputs.shape[0] // count)
+    return _vary_widely(np.fmax.reduce(rows) - np.fmin.reduce(rows))
+
+
 def _is_uniform(matrix: Any, extent: Extent, visible: str) -> bool:
     if visible == "auto":
-        return extent.within(0, 1) or _are_pixels(matrix, extent)
+        return _are_shares(matrix, extent) or _are_pixels(matrix, extent)
     return visible not in ("gaussian", "relu")
 
 
@@ -87,7 +106,7 @@ def _fit_array(inputs: Any, extent: Extent, visible: str, settings: DataSettings
     if visible != "auto":
         require_family(inputs, extent, visible)
         encoder.demanded = True
-    elif extent.within(0, 1):
+    elif _are_shares(inputs, extent):
         encoder.family = "bernoulli"
     elif is_sparse and extent.low >= 0:
         encoder.family, encoder.scale = "bernoulli", _column_maxima(inputs, extent)
@@ -132,10 +151,17 @@ def _fit_table(table: pd.DataFrame, visible: str, settings: DataSettings, *, is_
         raise DBNError(f"The data has more than one column named {names[repeated.argmax()]!r}. Rename them.")
     named = names not in (default_names(len(names)), list(range(len(names))))
     cells = [column for _, column in table.items()]
-    wanted = [kind or visible for kind in _overrides(names, settings)]
+    overrides = _overrides(names, settings)
+    wanted = [kind or visible for kind in overrides]
     notices: list[str] = []
 
     def fit(position: int, kind: str, *, named: bool = False) -> Column:
+        if named and visible != "auto" and not overrides[position]:
+            # One family for all columns is no wish to learn from identifiers and dates.
+            with suppress(DBNError):
+                column = fit_column(names[position], cells[position], "auto", [], named=True)
+                if column.kind == "ignore":
+                    return column
         return fit_column(names[position], cells[position], kind, notices, named=named)
 
     columns = [fit(position, kind, named=named) for position, kind in enumerate(wanted)]
@@ -143,7 +169,8 @@ def _fit_table(table: pd.DataFrame, visible: str, settings: DataSettings, *, is_
         # With nothing else to learn from, a run of numbers is the data and not its row number.
         columns = [fit(position, kind) for position, kind in enumerate(wanted)]
     automatic = [i for i, column in enumerate(columns) if wanted[i] == "auto" and column.kind != "ignore"]
-    if all(is_numeric(cells[i]) and cells[i].dropna().between(0, 1).all() for i in automatic):
+    in_range = all(is_numeric(cells[i]) and cells[i].dropna().between(0, 1).all() for i in automatic)
+    if in_range and _vary_widely(float(cells[i].max()) - float(cells[i].min()) for i in automatic):
         for position in automatic:
             columns[position] = fit(position, "probability")
     if not any(column.family for column in columns):

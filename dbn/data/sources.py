@@ -28,6 +28,12 @@ def read_dataset(source: Source | Path, settings: DataSettings) -> Dataset:
     return dataset if settings.window is None else windowed(dataset, settings.window, forecast=True)
 
 
+def series_windows(table: pd.DataFrame, settings: DataSettings) -> Dataset:
+    """The windows of a series in memory, as `read_dataset` gives those of a file."""
+    assert settings.window is not None
+    return windowed(_take_target(table, "The data", settings, False), settings.window, forecast=True)
+
+
 def read_source(source: Source | Path, settings: DataSettings, *, needs_target: bool) -> dict[str, Dataset]:
     """The splits that a source brings with it. A source without any is all `train`."""
     if isinstance(source, Files):

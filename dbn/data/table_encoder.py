@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dbn.data.cells import GAPS, Lookup, cell_name, distinct, listed, spelling, to_numbers
-from dbn.data.columns import Column
+from dbn.data.columns import LARGEST_WHOLE, Column
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
 from dbn.data.encoder import Encoder, description, gap_error, lazy_rows, like, warn_clipped
 from dbn.data.ranges import BOUNDS, DENSITIES, LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
@@ -21,6 +21,7 @@ from dbn.errors import DBNError, DBNWarning
 
 _FAMILY_ORDER = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial", "categorical")
 _MAX_DESCRIBED_COLUMNS = 200
+_FAR_DEVIATIONS = 5
 
 
 class _Layout:
@@ -178,19 +179,24 @@ class TableEncoder(Encoder):
             if column.demanded:
                 Extent().add(numbers[:, place]).require(str(column.family), f"Column {column.name!r}")
         findings.clipped |= {str(layout.columns[place].name): None for place in np.flatnonzero(outside)}
+        far = 2 * (np.abs(scaled) > _FAR_DEVIATIONS).sum(axis=0) > (~np.isnan(scaled)).sum(axis=0)
+        for place in np.flatnonzero(far):
+            if layout.columns[place].family == "gaussian":
+                findings.far[str(layout.columns[place].name)] = None
         shares = [place for place, column in enumerate(layout.columns) if column.kind == "probability"]
         if outside[shares].any():
             worst = shares[int(np.nan_to_num(np.abs(scaled[:, shares] - 0.5)).max(axis=0).argmax())]
             subject, extent = f"Column {layout.columns[worst].name!r}", Extent().add(numbers[:, worst])
             refuse_other_scale(*far_outside(scaled[:, shares]), subject, extent, "0..1")
 
-    def decode(self, encoded: Tensor) -> Any:
-        table = self._decoded(encoded)
+    def decode(self, encoded: Tensor, *, drawn: bool = False) -> Any:
+        table = self._decoded(encoded, drawn)
         if self.is_table:
             return table
-        return table.reindex(columns=[column.name for column in self.columns]).to_numpy(copy=True)
+        rows = table.reindex(columns=[column.name for column in self.columns]).to_numpy(copy=True)
+        return rows.astype(float) if rows.dtype.kind == "i" else rows
 
-    def _decoded(self, encoded: Tensor) -> pd.DataFrame:
+    def _decoded(self, encoded: Tensor, drawn: bool) -> pd.DataFrame:
         """Columns that were left out for any reason but being constant have no values to give back."""
         values, layout = self._as_numbers(encoded), self._layout
         numbers = layout.unscaled(values)
@@ -205,12 +211,14 @@ class TableEncoder(Encoder):
                 gaps = np.isnan(units).any(axis=1)
                 decoded[column.name] = cells.mask(gaps) if gaps.any() else cells
             else:
-                decoded[column.name] = pd.Series(numbers[:, place].clip(0 if column.nonnegative else -np.inf))
+                cells = pd.Series(numbers[:, place].clip(0 if column.nonnegative else -np.inf))
+                is_whole = drawn and column.whole and (cells.abs() < LARGEST_WHOLE).all()
+                decoded[column.name] = cells.round().astype(np.int64) if is_whole else cells
         names = [column.name for column in self.columns if column.name in decoded]
         return pd.DataFrame({name: decoded[name].reset_index(drop=True) for name in names})
 
-    def fill(self, inputs: Any, encoded: Tensor) -> Any:
-        table, guesses = self._as_table(as_inputs(inputs)).copy(), self._decoded(encoded)
+    def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
+        table, guesses = self._as_table(as_inputs(inputs)).copy(), self._decoded(encoded, drawn)
         for column, position in zip(self.columns, self._locate(table), strict=True):
             if position < 0 or column.kind == "ignore":
                 continue
@@ -256,11 +264,18 @@ class _Findings:
 
     has_gaps: bool = False
     clipped: dict[str, None] = field(default_factory=dict)
+    far: dict[str, None] = field(default_factory=dict)
     unseen: dict[str | int, dict[Any, None]] = field(default_factory=dict)
 
     def report(self) -> None:
         if self.clipped:
             warn_clipped(list(self.clipped))
+        if self.far:
+            message = (
+                f"Most values of {listed(self.far)} lie over {_FAR_DEVIATIONS} deviations from the training "
+                "mean. Check that these rows are in the units of the training rows."
+            )
+            warnings.warn(message, DBNWarning, stacklevel=3)
         for name, values in self.unseen.items():
             message = f"Column {name!r} has values unseen in training, treated as missing: {listed(values)}."
             warnings.warn(message, DBNWarning, stacklevel=3)

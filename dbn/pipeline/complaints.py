@@ -70,11 +70,14 @@ def _expectation(errors: list[Any]) -> str:
     if errors[0]["loc"] == ("device",):
         wishes = ["should be auto, cpu, cuda or such as cuda:1"]
     wishes = ["should be a mapping of keys to values" if "instance of" in wish else wish for wish in wishes]
+    wishes = ["should have at least one entry" if "at least 1 item" in wish else wish for wish in wishes]
     first, *others = dict.fromkeys(wish.partition(", unable")[0].partition(", got")[0] for wish in wishes)
     text = ", or ".join([first, *(wish.removeprefix("should be ") for wish in others)])
     given = errors[0]["input"]
     if errors[0]["type"] == "value_error" and isinstance(given, dict):
         return f"{text}."
+    if hasattr(given, "shape") and errors[0]["loc"][0] == "data":
+        return "should be a name or a path. For rows in memory, use an estimator such as DBNClassifier."
     choices = [word for wish in wishes for word in wish.split("'")[1::2]]
     close = get_close_matches(given.lower(), choices, 1) if isinstance(given, str) else []
     return f"{text}, but is {given!r:.60}." + (f" Did you mean {close[0]}?" if close else "")

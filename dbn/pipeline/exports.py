@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dbn.data import read_dataset, read_table, write_table
 from dbn.data.tables import TABLE_SUFFIXES, format_of
@@ -85,12 +86,14 @@ def export_scores(fitted: Fitted, data: str, path: Path) -> None:
 
 
 def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
-    settings = fitted.data_settings.model_copy(update={"missing": "allow"})
+    settings = fitted.query_settings.model_copy(update={"missing": "allow"})
     is_plain_table = (
         format_of(Path(data)) in TABLE_SUFFIXES and Path(data).is_file() and settings.window is None
     )
     # A table is read whole, so that its target column is written back with the rest.
     inputs = read_table(Path(data), settings) if is_plain_table else read_dataset(data, settings).inputs
+    if sparse.issparse(inputs):
+        raise DBNError(f"{data} is sparse, and {path.name} would be dense. Use `impute` from Python.")
     filled = fitted.impute(inputs, draws=draws, seed=seed)
     if draws is not None and format_of(path) == ".npy":
         filled = np.stack(filled)

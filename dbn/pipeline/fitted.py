@@ -22,6 +22,8 @@ from dbn.data import (
     load_splits,
     read_dataset,
 )
+from dbn.data.cells import listed
+from dbn.data.sources import series_windows
 from dbn.errors import DBNError, DBNWarning
 from dbn.inference import complete, row_scores
 from dbn.models import DBN, Generative
@@ -75,12 +77,27 @@ class Fitted:
         return validated(DataSettings, self.config["data"])
 
     @property
+    def query_settings(self) -> DataSettings:
+        """For new rows, which may lack the target: its position would then name an input."""
+        settings = self.data_settings
+        if settings.target is None or self.target is None:
+            return settings
+        return settings.model_copy(update={"target": list(self.target.names)})
+
+    def _is_series(self, data: Any) -> bool:
+        if not (self.config["data"].get("window") and isinstance(data, pd.DataFrame | pd.Series)):
+            return False
+        return not any(str(name).endswith("[t]") for name in pd.DataFrame(data).columns)
+
+    @property
     def can_predict(self) -> bool:
         return self.network is not None or bool(self.model.classes and self.is_generative)
 
     def dataset_of(self, data: Any, targets: Any = None) -> Dataset:
         if isinstance(data, str | Path):
-            data = read_dataset(data, self.data_settings)
+            data = read_dataset(data, self.query_settings)
+        elif targets is None and self._is_series(data):
+            data = series_windows(pd.DataFrame(data), self.query_settings)
         if isinstance(data, pd.DataFrame) and targets is None and self.target:
             names = self.target.names
             targets = data[names] if set(names) <= set(data.columns) else None
@@ -136,6 +153,9 @@ class Fitted:
                 "This run cannot predict. Train with a target and a finetune stage, or with `labels: true` "
                 "under `model`."
             )
+        if rows.has_gaps and (blank := int(self._over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
+            message = f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses."
+            warnings.warn(message, DBNWarning, stacklevel=3)
         network = source and getattr(self, source)
         if not network:
             return self._over(rows, self.model.predict_proba)
@@ -188,9 +208,8 @@ class Fitted:
 
         `steps` and `temperatures` default to those of the run's `sample` stage.
         """
-        return self.encoder.decode(
-            self.sample_encoded(n, label, means, seed, steps=steps, temperatures=temperatures)
-        )
+        encoded = self.sample_encoded(n, label, means, seed, steps=steps, temperatures=temperatures)
+        return self.encoder.decode(encoded, drawn=not means)
 
     def score_samples(self, data: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
@@ -205,7 +224,9 @@ class Fitted:
         self.require_generative("fill gaps")
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
-        inputs = self.dataset_of(data).inputs if isinstance(data, str | Path) else data
+        inputs = (
+            self.dataset_of(data).inputs if isinstance(data, str | Path) or self._is_series(data) else data
+        )
         generator = self.generator(seed, "impute")
 
         def filled(chunk: Tensor) -> Tensor:
@@ -213,7 +234,8 @@ class Fitted:
             return completed[:, None] if draws is None else completed.transpose(0, 1)
 
         copies = [
-            self.encoder.fill(inputs, one) for one in self._over(self.rows_of(inputs), filled).unbind(1)
+            self.encoder.fill(inputs, one, drawn=draws is not None)
+            for one in self._over(self.rows_of(inputs), filled).unbind(1)
         ]
         return copies[0] if draws is None else copies
 
@@ -231,6 +253,9 @@ class Fitted:
         else:
             results, dataset = {}, self.dataset_of(data, targets)
         results |= evaluate(self, dataset, chosen, self.generator(self.config["seed"], "evaluate"))
+        if self.can_predict and self.target and "predicted_by" not in results:
+            message = f"No row has a value of {listed(self.target.names)}, so predictions are not measured."
+            warnings.warn(message, DBNWarning, stacklevel=2)
         for doubt in results.get("log_likelihood", {}).get("doubts", ()):
             warnings.warn(doubt, DBNWarning, stacklevel=2)
         return results

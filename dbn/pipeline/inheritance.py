@@ -3,11 +3,22 @@
 import copy
 from collections.abc import Sequence
 
+import pandas as pd
 import torch
 
+from dbn.data import Encoder, TargetEncoder
 from dbn.errors import DBNError
 from dbn.models import DBM, DBN, RBM
 from dbn.units import Units
+
+
+def check_target_is_no_input(encoder: Encoder, target: TargetEncoder, inputs: pd.DataFrame) -> None:
+    for name in target.names:
+        if name in encoder.spans and name not in inputs.columns:
+            raise DBNError(
+                f"model.start_from: that run takes {name!r} as an input, so it cannot be the target. "
+                "Train that run again with this column set to ignore under data.columns."
+            )
 
 
 @torch.no_grad()
@@ -35,7 +46,7 @@ def inherit_stack(source: DBN, rbms: list[RBM], same_labels: bool) -> int:
         sizes = [units.size for units in source.layer_units[1:]]
         raise DBNError(
             f"model.start_from: that run's hidden layers are {sizes}, and none can be reused. Leave "
-            "model.hidden out, or start it with the same layers."
+            "model.hidden out, or start it with the same layers. New label units need a new layer on top."
         )
     return kept
 

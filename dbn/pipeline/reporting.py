@@ -98,7 +98,7 @@ def _diagnostics(pipeline: Pipeline) -> dict[str, Any]:
 def _write_samples(pipeline: Pipeline, images: Images | None, folder: RunFolder) -> None:
     assert pipeline.samples is not None
     (encoded, labels), fitted = pipeline.samples, pipeline.fitted
-    rows = fitted.encoder.decode(encoded)
+    rows = fitted.encoder.decode(encoded, drawn=True)
     if images:
         count = min(len(rows), _MOST_PICTURES)
         shown = images.tiles(rows[np.arange(count) * len(rows) // count])

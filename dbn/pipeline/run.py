@@ -78,6 +78,8 @@ def train(
     folder = None if out is None else RunFolder(out)
     if folder is None and resume:
         raise DBNError("To resume, give the run's folder as `out`.")
+    if not isinstance(overrides, Mapping | None):
+        raise DBNError('overrides should be a dict, such as {"pretrain.epochs": 5}.')
     raw, home = read_source(config)
     if is_ratings_config(raw, overrides):
         own = load_ratings_config(raw, home, overrides or {})

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from dbn.data import Splits, TargetEncoder, fit_encoder, fit_target
@@ -14,7 +15,7 @@ from dbn.pipeline.config import Config
 from dbn.pipeline.encoding import build_study
 from dbn.pipeline.evaluation import EvaluateSettings, chosen_split, evaluate
 from dbn.pipeline.fitted import Fitted
-from dbn.pipeline.inheritance import inherit_dbm, inherit_stack, keep_untied
+from dbn.pipeline.inheritance import check_target_is_no_input, inherit_dbm, inherit_stack, keep_untied
 from dbn.pipeline.preflight import check_stages
 from dbn.pipeline.sampling import SampleSettings, draw_by_label
 from dbn.training.architecture import build_stack
@@ -63,6 +64,8 @@ class Pipeline:
         visible, data = config.model.visible, config.data
         encoder = start.encoder if start else fit_encoder(splits.train.inputs, visible=visible, settings=data)
         target = _target_of(config, splits)
+        if start and target and isinstance(splits.train.inputs, pd.DataFrame):
+            check_target_is_no_input(encoder, target, splits.train.inputs)
         self.study, self.fingerprint = build_study(splits, encoder, target, data.binarize, session)
         self.classes = target.size if target and config.model.labels else 0
         self.stack: list[RBM] = []

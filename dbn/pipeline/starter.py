@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from dbn.data import DataSettings, fit_encoder, fit_target, load_splits
+from dbn.errors import DBNError
 from dbn.pipeline.complaints import validated
 from dbn.training.architecture import ModelSettings
 
 _ROWS_FOR_A_TEST_SPLIT = 200
 _MOST_COLUMNS_SHOWN = 40
+_POSITION = re.compile(r"-?[0-9]{1,9}")
 
 
 def _line(text: str, comment: str) -> str:
@@ -24,6 +27,16 @@ def _scalar(value: Any) -> str:
 
 def starter_config(data: str, targets: list[str], encoding: str | None, folder: Path) -> tuple[str, str]:
     """The config's text, with paths that start at `folder`, and a description of the columns."""
+    try:
+        return _starter(data, targets, encoding, folder)
+    except DBNError:
+        # A number is first tried as a column's name, and then as its position.
+        if not any(map(_POSITION.fullmatch, targets)):
+            raise
+    return _starter(data, [int(t) if _POSITION.fullmatch(t) else t for t in targets], encoding, folder)
+
+
+def _starter(data: str, targets: list[Any], encoding: str | None, folder: Path) -> tuple[str, str]:
     target = targets[0] if len(targets) == 1 else targets or None
     given = {"train": data, "target": target, "valid_fraction": 0} | (
         {"encoding": encoding} if encoding else {}
@@ -40,7 +53,7 @@ def starter_config(data: str, targets: list[str], encoding: str | None, folder: 
     lines.append(_line(f"  train: {_scalar(location)}", "a path starts at this file's folder"))
     if encoding:
         lines.append(f"  encoding: {_scalar(encoding)}")
-    if target:
+    if target is not None:
         lines.append(f"  target: {_scalar(target)}")
     if labels:
         other = "regression" if labels.task == "classification" else "classification"
