@@ -84,6 +84,7 @@ def heavier_mode(method, epochs=60, seed=0):
     """The exact mass of the likelier of two far modes: in the planted model, and in the learned one."""
     truth = two_modes(tilt=1.4)
     data = draw_rows(truth, 4000, torch.Generator().manual_seed(seed))
-    model = learned(data, "bernoulli", 6, seed=seed, method=method, epochs=epochs, chains=100)
+    chains = {"chains": 50} if method == "tempering" else {}
+    model = learned(data, "bernoulli", 6, seed=seed, method=method, epochs=epochs, **chains)
     tables = rbm_table(truth), rbm_table(model)
     return tuple(float(table.mass[table.states.mean(1) > 0.5].sum()) for table in tables)

@@ -156,9 +156,7 @@ class ArrayEncoder(Encoder):
         if self.family in DENSITIES:
             slopes = np.broadcast_to(-np.log(self._scale), self.size)
             for start, chunk in dense_chunks(inputs):
-                # A rectified unit at zero has a probability, not a density.
-                counted = chunk > 0 if self.family == "relu" else ~np.isnan(chunk)
-                total[start : start + len(chunk)] = counted @ slopes
+                total[start : start + len(chunk)] = ~np.isnan(chunk) @ slopes
         return total
 
     def describe(self) -> pd.DataFrame:

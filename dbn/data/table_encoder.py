@@ -241,9 +241,7 @@ class TableEncoder(Encoder):
             numbers = self._numbers(self._as_table(part), _Findings())[:, : layout.scalars]
             slopes = np.tile(-np.log(layout.scale), (len(numbers), 1))
             slopes[:, layout.bent] -= np.log(np.hypot(numbers[:, layout.bent] - layout.centre, layout.width))
-            # A rectified unit at zero has a probability, not a density.
-            counted = np.where(families == "relu", numbers > 0, ~np.isnan(numbers))
-            totals.append(np.where(counted & np.isin(families, DENSITIES), slopes, 0).sum(axis=1))
+            totals.append(np.where(~np.isnan(numbers) & np.isin(families, DENSITIES), slopes, 0).sum(axis=1))
         return np.concatenate(totals)
 
     def describe(self) -> pd.DataFrame:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dbn.pipeline.fitted import Fitted
 
 _MOST_LIKELIHOOD_VALUES = 2**25
+NO_FIRST_RBM = "evaluate.first_rbm needs a stack of two or more RBMs, before any updown or dbm stage."
 
 
 class EvaluateSettings(LikelihoodSettings):
@@ -102,7 +103,9 @@ def _likelihoods(
     shift = float(fitted.encoder.log_jacobian(dataset.subset(chosen.numpy()).inputs).mean())
     model = fitted.model
     models: dict[str, Any] = {"log_likelihood": model}
-    if settings.first_rbm and isinstance(model, DBN) and model.directed and model.directed[0].is_tied:
+    if settings.first_rbm:
+        if not (isinstance(model, DBN) and model.directed and model.directed[0].is_tied):
+            raise DBNError(NO_FIRST_RBM)
         models["first_rbm_log_likelihood"] = model.directed[0].to_rbm()
     results: dict[str, Any] = {}
     for key, subject in models.items():
@@ -112,12 +115,14 @@ def _likelihoods(
         except DBNError as error:
             if settings.method != "auto":
                 raise
-            return {"no_likelihood": str(error)}
+            return results | {"no_likelihood": str(error) if subject is model else f"First RBM: {error}"}
         reverse = estimate.reverse and replace(estimate.reverse, value=estimate.reverse.value + shift)
         estimate = replace(estimate, value=estimate.value + shift, reverse=reverse)
         if fitted.data_settings.binarize == "threshold":
             estimate = replace(estimate, binarization="thresholded at 0.5")
         results[key] = estimate.to_dict() | {"rows": count}
+        if incomplete := int(values.isnan().any(1).sum()):
+            results[key]["incomplete_rows"] = incomplete
     return results
 
 
@@ -144,6 +149,8 @@ def evaluate(
 def _likelihood_line(name: str, estimate: dict[str, Any]) -> str:
     error = f" ± {estimate['stderr']:.2f}" if estimate["stderr"] else ""
     notes = [estimate["kind"], estimate["method"], estimate.get("binarization")]
+    if incomplete := estimate.get("incomplete_rows"):
+        notes.append(f"gaps and unseen categories in {incomplete:,} rows are summed out, which raises it")
     if reverse := estimate.get("reverse"):
         notes.append(f"reverse AIS gives {reverse['value']:.2f}")
     return (

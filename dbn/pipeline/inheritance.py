@@ -1,13 +1,15 @@
 """Starting a run from the generative model of another."""
 
 import copy
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
 
 from dbn.data import Encoder, TargetEncoder
-from dbn.errors import DBNError
+from dbn.errors import DBNError, DBNWarning
 from dbn.models import DBM, DBN, RBM
 from dbn.units import Units
 
@@ -55,6 +57,21 @@ def keep_untied(net: DBN, source: DBN, kept: int) -> None:
     """Give the lowest `kept` directed layers back the generative weights that up-down had tuned."""
     for index in range(min(kept, len(source.layers), len(net.layers))):
         net.layers[index] = copy.deepcopy(source.layers[index])
+
+
+def warn_of_other_split(source: dict[str, Any], ours: dict[str, Any]) -> None:
+    """Both are configs. Rows that this run holds out may be ones that the source trained on."""
+    theirs, data = source["data"], ours["data"]
+    keys = ("target", "valid_fraction", "test_fraction")
+    is_same_split = source["seed"] == ours["seed"] and all(theirs[key] == data[key] for key in keys)
+    if theirs["train"] == data["train"] and data["test_fraction"] and not is_same_split:
+        warnings.warn(
+            "model.start_from was trained on the same data with another split, so it has seen some of this "
+            f"run's test rows. For honest figures use its seed ({source['seed']}), target and fractions, or "
+            "keep the test rows in a file of their own.",
+            DBNWarning,
+            stacklevel=2,
+        )
 
 
 def inherit_dbm(source: DBM, hidden: Sequence[Units], same_labels: bool, wants_labels: bool) -> DBM:

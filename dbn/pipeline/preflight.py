@@ -7,7 +7,7 @@ from dbn.errors import DBNError
 from dbn.inference.likelihood import check_summable
 from dbn.models import RBM
 from dbn.pipeline.config import Config
-from dbn.pipeline.evaluation import chosen_split
+from dbn.pipeline.evaluation import NO_FIRST_RBM, chosen_split
 from dbn.pipeline.fitted import Fitted
 from dbn.training.examples import Study
 from dbn.training.greedy import check_pretraining
@@ -26,6 +26,9 @@ def check_stages(config: Config, splits: Splits, study: Study, fitted: Fitted, s
                 model.check_sample_size(settings.n * settings.temperatures, settings.steps)
             elif stage.name == "evaluate":
                 rows = min(len(chosen_split(splits, settings.split)[1]), settings.likelihood_rows)
+                is_stack = len(stack) > 1 and not for_dbm and "updown" not in config.stage_names[:index]
+                if settings.first_rbm and not is_stack:
+                    raise DBNError(NO_FIRST_RBM)
                 if settings.likelihood and settings.method == "exact":
                     check_summable(model, rows)  # type: ignore[arg-type]
             elif stage.name == "finetune" and fitted.target:

@@ -15,7 +15,13 @@ from dbn.pipeline.config import Config
 from dbn.pipeline.encoding import build_study
 from dbn.pipeline.evaluation import EvaluateSettings, chosen_split, evaluate
 from dbn.pipeline.fitted import Fitted
-from dbn.pipeline.inheritance import check_target_is_no_input, inherit_dbm, inherit_stack, keep_untied
+from dbn.pipeline.inheritance import (
+    check_target_is_no_input,
+    inherit_dbm,
+    inherit_stack,
+    keep_untied,
+    warn_of_other_split,
+)
 from dbn.pipeline.preflight import check_stages
 from dbn.pipeline.sampling import SampleSettings, draw_by_label
 from dbn.training.architecture import build_stack
@@ -87,6 +93,7 @@ class Pipeline:
         same_labels = False
         if start:
             start.require_generative("start another run")
+            warn_of_other_split(start.config, self.config.to_dict())
             if self.classes and start.model.classes and target:
                 same_labels = np.array_equal(start.classes, target.classes)  # type: ignore[arg-type]
             if isinstance(start.model, DBM):

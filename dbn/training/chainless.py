@@ -21,6 +21,7 @@ class RBMLoss(LossObjective):
         super().__init__(rbm)
         self.rbm, self.settings = rbm, settings
         self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
+        self.settles_at = self.deviation.settles_at if self.deviation else 0.0
 
     def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
         super().step(batch, optimizer, progress, generator)

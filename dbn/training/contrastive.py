@@ -51,6 +51,7 @@ class ContrastiveDivergence(Objective):
         self.rbm, self.settings, self.has_gaps = rbm, settings, has_gaps
         self.maths = rbm.bipartite(with_base=False)
         self.deviation = Deviation(rbm.visible, settings.min_deviation) if rbm.visible.is_real else None
+        self.settles_at = self.deviation.settles_at if self.deviation else 0.0
         target = settings.sparsity_target
         self.sparsity = None if target is None else Sparsity(target, settings.sparsity_cost)
         self._fused: tuple[Optimizer, kernels.ContrastiveStep | None] | None = None
@@ -188,7 +189,7 @@ class ParallelTempering(PersistentDivergence):
     def model_states(
         self, visible: Tensor, field: Tensor, steps: int, generator: Generator
     ) -> tuple[Tensor, Tensor]:
-        state, rungs = self.state, max(2, self.settings.temperatures)
+        state, rungs = self.state, self.settings.temperatures
         path = AnnealingPath(replace(self.maths, base=self.rbm.visible.base()))
         if "ladder" not in state:
             state["ladder"] = self._one_per_chain(visible).repeat(rungs, 1, 1)

@@ -17,7 +17,13 @@ from dbn.models.belief import DirectedLayer
 from dbn.training.architecture import MAX_LAYERS
 from dbn.training.contrastive import DoubledDivergence, is_grey
 from dbn.training.examples import Examples, Study
-from dbn.training.learners import Situation, build_learner, check_learner
+from dbn.training.learners import (
+    Situation,
+    build_learner,
+    check_learner,
+    chosen_method,
+    warn_of_idle_settings,
+)
 from dbn.training.learning import LayerSettings
 from dbn.training.loop import train
 from dbn.training.monitors import rbm_monitor
@@ -130,17 +136,18 @@ def pretrain(
     check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)
     situations = _situations(len(rbms), study.train, classes, for_dbm)
     situations[-1] = replace(situations[-1], is_sampled=not for_features)
-    shown = study
+    shown, used = study, []
     for index, (rbm, situation) in enumerate(zip(rbms, situations, strict=True)):
         own = settings.for_layer(index)
         if index >= kept:
-            _train_layer(rbm, shown, own, situation, (index, len(rbms)), session)
+            used.append((own, _train_layer(rbm, shown, own, situation, (index, len(rbms)), session)))
         if index < len(rbms) - 1:
             upward = _Propagation(rbm, 2 if for_dbm else 1)
             drawn = own.propagate == "samples"
             samples = study.map(partial(upward.samples, generator=session.data_noise)) if drawn else None
             study = study.map(upward.means)
             shown = samples or study
+    warn_of_idle_settings(used)
 
 
 def _train_layer(
@@ -150,8 +157,8 @@ def _train_layer(
     situation: Situation,
     place: tuple[int, int],
     session: Session,
-) -> None:
-    """`place` is the layer's index and the stack's depth."""
+) -> str:
+    """`place` is the layer's index and the stack's depth. Returns the method that was used."""
     rows = study.train.with_targets() if situation.classes else study.train.inputs
     sample = rows.spread(START_ROWS)
     if rbm.visible.base() is None:
@@ -162,9 +169,9 @@ def _train_layer(
         objective = _doubled(rbm, settings, situation, *place)
     else:
         objective = build_learner(rbm, settings, situation, plan.batch_size, session.ranks)
-        stops = bool(settings.patience)
-        monitor = rbm_monitor(rbm, study, situation.classes, settings.track, session, stops=stops)
+        monitor = rbm_monitor(rbm, study, situation.classes, settings, session)
     train(f"layer {place[0] + 1}", objective, rows, plan, session, monitor)
+    return chosen_method(rbm, settings, situation)
 
 
 @torch.no_grad()

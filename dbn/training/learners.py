@@ -1,10 +1,11 @@
 """Which learner suits which RBM."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbn.errors import DBNError
+from dbn.errors import DBNError, DBNWarning
 from dbn.models import RBM
 from dbn.ranks import Ranks
 from dbn.training.chainless import (
@@ -23,6 +24,13 @@ from dbn.training.real_units import has_few_real_units
 MAX_EXACT_STATES = 2**16
 _LADDERS = 20
 _SAMPLERS = ("cd", "pcd", "tempering")
+_READ_BY = {
+    "gibbs_steps": (*_SAMPLERS, "hybrid"),
+    "chains": ("pcd", "tempering"),
+    "temperatures": ("tempering",),
+    "noise": ("denoising",),
+    "generative_weight": ("hybrid",),
+}
 _CHAINLESS: dict[str, Callable[[RBM, LayerSettings], Objective]] = {
     "exact": ExactLikelihood,
     "pseudo_likelihood": PseudoLikelihood,
@@ -107,6 +115,20 @@ def check_learner(number: int, rbm: RBM, settings: LayerSettings, situation: Sit
             f"pretrain.method: {method} does not suit layer {number}: {reason}. "
             "(`layers` under `pretrain` gives each layer its own method.)"
         )
+
+
+def warn_of_idle_settings(layers: Sequence[tuple[LayerSettings, str]]) -> None:
+    """Name each setting that was changed, but that the method of no layer with that change reads."""
+    for name, readers in _READ_BY.items():
+        default = LayerSettings.model_fields[name].default
+        methods = {method for settings, method in layers if getattr(settings, name) != default}
+        if methods and not methods & set(readers):
+            warnings.warn(
+                f"pretrain.{name} had no effect: the method was {' and '.join(sorted(methods))}. Set "
+                f"pretrain.method to {' or '.join(readers)}.",
+                DBNWarning,
+                stacklevel=3,
+            )
 
 
 def build_learner(

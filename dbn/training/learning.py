@@ -1,6 +1,8 @@
 """The settings of one RBM's training."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Share
 from dbn.training.plan import LoopSettings, StepSchedule
@@ -31,7 +33,7 @@ class ChainSettings(LoopSettings):
 class LayerSettings(ChainSettings):
     method: Method | Auto = "auto"
     """The learner. `auto` chooses cd, pcd or tempering by the units, the data and the layer's place."""
-    temperatures: Count = 10
+    temperatures: Annotated[Count, Field(ge=2, le=1000)] = 10
     """Rungs of the ladder, for `tempering`."""
     noise: Positive = 0.1
     """For `denoising`: the deviation of the added noise, as a share of each column's."""

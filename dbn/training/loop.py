@@ -102,9 +102,9 @@ class _Loop:
 
     def _is_done(self) -> bool:
         state, patience = self.state, self.plan.patience
-        return state.epoch >= self.plan.epochs or bool(
-            patience and state.epoch - state.best_epoch >= patience
-        )
+        if patience and state.best_score is not None and state.epoch - state.best_epoch >= patience:
+            return True
+        return state.epoch >= self.plan.epochs
 
     def _run_epoch(self) -> None:
         state, session = self.state, self.session
@@ -136,7 +136,8 @@ class _Loop:
             return
         self.session.reseed_data_noise(self.phase, "measure")
         figures = self.session.ranks.from_first(monitor.measure) if monitor else {}
-        if monitor and monitor.watch and self.selects:
+        has_settled = state.epoch > state.objective.settles_at * self.plan.epochs
+        if monitor and monitor.watch and self.selects and has_settled:
             state.offer(figures[monitor.watch] if monitor.higher_is_better else -figures[monitor.watch])
         figures |= state.objective.readings()
         record: Record = {"stage": self.session.stage, "phase": self.phase, "epoch": state.epoch}

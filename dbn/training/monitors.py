@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from dbn.inference import LikelihoodSettings, estimate_likelihood
 from dbn.models import DBN, RBM, Generative
 from dbn.training.examples import Examples, Study
+from dbn.training.learning import LayerSettings
 from dbn.training.loop import Monitor
 from dbn.training.session import Session
 from dbn.units import Categorical, Units
@@ -69,10 +70,8 @@ def label_error(model: Generative, examples: Examples) -> dict[str, float]:
     return {"valid_error": (predicted != rows[:, -model.classes :].argmax(1)).float().mean().item()}
 
 
-def rbm_monitor(
-    rbm: RBM, study: Study, classes: int, track: str, session: Session, *, stops: bool
-) -> Monitor:
-    """`stops` asks for enough validation rows to stop on."""
+def rbm_monitor(rbm: RBM, study: Study, classes: int, settings: LayerSettings, session: Session) -> Monitor:
+    track = settings.track
 
     def sample_of(examples: Examples, count: int) -> Tensor:
         return (examples.with_targets() if classes else examples.inputs).spread(count)
@@ -80,7 +79,7 @@ def rbm_monitor(
     def measure() -> dict[str, float]:
         samples = {"train": sample_of(study.train, _CURVE_ROWS)} if track == "pseudo_likelihood" else {}
         if study.valid or not samples:
-            count = _VALIDATION_ROWS if stops or track == "likelihood" else _CURVE_ROWS
+            count = _VALIDATION_ROWS if settings.patience or track == "likelihood" else _CURVE_ROWS
             samples["valid" if study.valid else "train"] = sample_of(study.valid or study.train, count)
         figures = {}
         for split, rows in samples.items():
@@ -95,6 +94,9 @@ def rbm_monitor(
             figures |= label_error(DBN([], rbm, classes), study.valid)
         return figures
 
+    if settings.method in ("discriminative", "hybrid") and study.valid and len(study.valid.labelled()):
+        # These learners give up likelihood for the sake of the labels.
+        return Monitor(measure, "valid_error", higher_is_better=False)
     return Monitor(measure, f"valid_{track}" if study.valid else None)
 
 

@@ -9,6 +9,9 @@ from dbn.training.optimizer import Optimizer
 
 
 class Objective(ABC):
+    settles_at = 0.0
+    """The progress before which validation figures say nothing, so that early stopping must wait."""
+
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self.state: dict[str, Tensor] = {}

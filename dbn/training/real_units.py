@@ -27,7 +27,10 @@ class Deviation:
         _, spread = layer.units.calibrate(layer.mean.nan_to_num(), layer.variance.nan_to_num(1))
         self.highest = spread.log()
         self.lowest = torch.where(layer.real_mask(), (least * spread).log(), self.highest)
+        # An earlier stage may have allowed less noise, and a jump up to this floor would rescale the model.
+        self.lowest = self.lowest.minimum(layer.log_scale.detach())
         self.squeezes = has_few_real_units(layer)
+        self.settles_at = _SQUEEZED_UNTIL if self.squeezes else 0.0
 
     def ascend(self, standard: Tensor, field: Tensor, optimizer: Optimizer) -> None:
         """`field` is the mean input to each row's visible units.

@@ -65,13 +65,16 @@ def test_evaluating_again_repeats_the_stage():
     assert fitted.evaluate()["log_likelihood"]["kind"] == "bound"
 
 
-def test_a_density_is_stated_in_the_original_units(tmp_path):
-    rows, values = np.random.default_rng(0).normal(size=(300, 10)), []
+@pytest.mark.parametrize("visible", ["gaussian", "relu"])
+@pytest.mark.parametrize("shape", [(10,), (2, 5)])
+def test_a_density_is_stated_in_the_original_units(visible, shape, tmp_path):
+    rows, values = np.random.default_rng(0).normal(size=(300, *shape)).clip(0), []
     for scale in (1, 100):
         np.save(tmp_path / "rows.npy", rows * scale)
-        fitted = run(
-            tiny("pretrain", {"evaluate": {}}, hidden=[3], labels=False, train=str(tmp_path / "rows.npy"))
+        config = tiny(
+            "pretrain", {"evaluate": {}}, hidden=[3], labels=False, train=str(tmp_path / "rows.npy")
         )
+        fitted = run(config, **{"model.visible": visible})
         values.append(fitted.results["evaluate"]["log_likelihood"]["value"])
     assert values[0] - values[1] == pytest.approx(10 * np.log(100), abs=0.01)
 
@@ -115,6 +118,7 @@ def test_a_dbm_run_answers_like_a_dbn_run(visible):
         (tiny({"pretrain": {"layers": [{}, {"method": "denoising"}]}}), "does not suit layer 2"),
         (tiny("pretrain", {"finetune": {"frozen_layers": 9}}), "stages.1.*frozen_layers"),
         (tiny("pretrain", {"updown": {"patience": 2}}, valid_fraction=0), "needs validation rows"),
+        (tiny("pretrain", "updown", {"evaluate": {"first_rbm": True}}), "stages.2.*first_rbm"),
         (tiny("pretrain", task="regression"), "needs classes"),
     ],
 )
@@ -122,3 +126,30 @@ def test_what_cannot_work_is_refused_before_anything_is_written(config, message,
     with pytest.raises(dbn.DBNError, match=message):
         dbn.train(config, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_starting_from_a_run_that_saw_the_test_rows_warns(tmp_path):
+    birds().to_csv(tmp_path / "birds.csv", index=False)
+    config = tiny("pretrain", labels=False, train=str(tmp_path / "birds.csv"), test_fraction=0.3)
+    run(config).save(tmp_path / "source.safetensors")
+    with pytest.warns(dbn.DBNWarning, match="has seen some of this run's test rows"):
+        run(config, seed=1, **{"model.start_from": str(tmp_path / "source.safetensors")})
+
+
+def test_a_setting_that_the_method_ignores_warns():
+    with pytest.warns(dbn.DBNWarning, match="pretrain.temperatures had no effect"):
+        run(tiny({"pretrain": {"epochs": 1, "temperatures": 5}}))
+
+
+def test_patience_keeps_a_discriminative_rbms_best_classifier():
+    stage = {"pretrain": {"method": "discriminative", "epochs": 25, "patience": 5}}
+    config = tiny(stage, {"evaluate": {"likelihood": False}}, hidden=[32], max_rows=None)
+    assert run(config).results["evaluate"]["error"] < 0.1
+
+
+def test_patience_waits_until_the_deviations_are_free(tmp_path):
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(300, 3)))
+    stage = {"pretrain": {"method": "cd", "epochs": 60, "patience": 3}}
+    config = tiny(stage, hidden=[4], labels=False, train=str(tmp_path / "rows.npy"))
+    dbn.train(config, out=tmp_path / "run", quiet=True)
+    assert len((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()) > 60 / 4 + 3
