@@ -5,6 +5,8 @@ import hashlib
 import torch
 from torch import Generator, Tensor
 
+from dbn.errors import DBNError
+
 
 def seeded(seed: int, *purpose: object, device: torch.device | str = "cpu") -> Generator:
     """A stream of its own for each purpose, so that no part of a run shifts the draws of another."""
@@ -16,6 +18,10 @@ def given_or_fresh(generator: Generator | None, device: torch.device | str = "cp
     if generator is None:
         generator = Generator(device)
         generator.seed()
+    if not isinstance(generator, Generator):
+        raise DBNError(
+            f"generator should be such as torch.Generator().manual_seed(0), not {generator!r:.40}."
+        )
     return generator
 
 

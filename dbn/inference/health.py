@@ -48,7 +48,7 @@ class UnitHealth:
                 f"{self.saturated} saturated, {self.constant} constant). {advice}"
             )
         distinct = self.size - idle - self.duplicate
-        if self.duplicate >= _WORRYING_SHARE * self.size and distinct < (inputs or self.size):
+        if self.duplicate >= _WORRYING_SHARE * self.size and 2 * distinct < (inputs or self.size):
             return (
                 f"{self.duplicate} of the {self.size} units in hidden layer {layer} duplicate another. Raise "
                 "`epochs` or lower `weight_decay` under `pretrain`, or make `model.hidden` smaller."

@@ -78,8 +78,10 @@ class DBN(Generative):
         With `labels`, the top RBM's last visible block is one categorical group of label units. By
         default that is assumed when the top RBM is wider than the hidden layer below it.
         """
-        if not len(rbms):
-            raise DBNError("A DBN needs at least one RBM.")
+        if isinstance(rbms, RBM) or not len(rbms):
+            raise DBNError("A DBN needs a list of at least one RBM.")
+        if len({(rbm.weight.dtype, rbm.weight.device) for rbm in rbms}) > 1:
+            raise DBNError("The RBMs differ in dtype or device. Bring them to one with `.to`.")
         *lower, top = rbms
         label_block = top.visible.units.blocks[-1][1]
         has_label_block = (

@@ -54,8 +54,8 @@ class DBM(Generative):
             raise DBNError(
                 "A DBM cannot have multinomial units: its log Z would depend on each row's length."
             )
-        if not len(hidden_layer_sizes):
-            raise DBNError("A DBM needs at least one hidden layer.")
+        if isinstance(hidden_layer_sizes, int) or not len(hidden_layer_sizes):
+            raise DBNError("A DBM needs a list of at least one hidden layer size.")
         self.visible = VisibleLayer(units)
         self.classes = classes
         self._upper_units = [build_units("bernoulli", size) for size in hidden_layer_sizes]

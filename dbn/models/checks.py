@@ -1,5 +1,6 @@
 """Checks on what users hand to a model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,19 @@ def check_range(units: Units, values: Tensor) -> None:
                 f"{block.name} units take finite values from {low:g} to {high:g}. Rescale it, or choose "
                 "other units, such as gaussian."
             )
+
+
+def check_complete(units: Units, values: Tensor) -> None:
+    """Refuse missing values too. Rows that are in order cost one pass."""
+    least, most = map(float, values.aminmax()) if values.numel() else (0, 0)
+    if math.isnan(least):
+        raise DBNError("Chains cannot start from NaN. Fill the gaps first.")
+    if (
+        len(units.blocks) > 1
+        or not units.limits[0] <= least <= most <= units.limits[1]
+        or math.isinf(most - least)
+    ):
+        check_range(units, values)
 
 
 def check_label(label: int, classes: int) -> None:

@@ -1,6 +1,7 @@
 """The restricted Boltzmann machine."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Generator, Tensor, nn
 from dbn import kernels
 from dbn.errors import DBNError
 from dbn.models.bipartite import Bipartite
-from dbn.models.checks import as_rows, check_weight_count
+from dbn.models.checks import as_rows, check_complete, check_weight_count
 from dbn.models.visible import VisibleLayer
 from dbn.randomness import given_or_fresh
 from dbn.units import Multinomial, UnitsSpec, build_units
@@ -109,9 +110,10 @@ class RBM(nn.Module):
 
     def energy(self, visible: Any, hidden: Any) -> Tensor:
         """E(v, h) of each row."""
-        visible = self._visible_rows(visible)
-        standard = self.visible.standardize(visible)
-        energy = self.bipartite(with_base=False).energy(standard, self._hidden_rows(hidden))
+        visible, hidden = self._visible_rows(visible), self._hidden_rows(hidden)
+        if len(visible) != len(hidden) and 1 not in (len(visible), len(hidden)):
+            raise DBNError(f"There are {len(visible)} visible rows, but {len(hidden)} hidden ones.")
+        energy = self.bipartite(with_base=False).energy(self.visible.standardize(visible), hidden)
         return energy + self.visible.log_scale.sum()
 
     def free_energy(self, visible: Any) -> Tensor:
@@ -135,9 +137,13 @@ class RBM(nn.Module):
     @torch.no_grad()
     def gibbs(self, visible: Any, *, steps: int = 1, generator: Generator | None = None) -> Tensor:
         """The visible states after `steps` block Gibbs sweeps. Each row is an independent chain."""
-        if steps < 0:
-            raise DBNError(f"steps must be 0 or more, not {steps}.")
-        standard = self.visible.standardize(self._visible_rows(visible))
+        if not isinstance(steps, Integral) or steps < 0:
+            raise DBNError(f"steps must be a whole number from 0, not {steps!r}.")
+        visible = self._visible_rows(visible)
+        # On a GPU, looking at the values would make the host wait.
+        if visible.is_cpu:
+            check_complete(self.visible.units, visible)
+        standard = self.visible.standardize(visible)
         generator = given_or_fresh(generator, self.weight.device)
         return self.visible.restore(self.bipartite(with_base=False).gibbs(standard, steps, generator))
 

@@ -132,3 +132,18 @@ def test_rows_may_be_lists_frames_or_array_views(generator):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(DBNError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda rbm: rbm.gibbs(torch.full((2, 3), math.nan)), "NaN"),
+        (lambda rbm: rbm.gibbs(torch.full((2, 3), 255)), "Column 0 ranges"),
+        (lambda rbm: rbm.gibbs(torch.ones(2, 3), steps=1.5), "whole number"),
+        (lambda rbm: rbm.gibbs(torch.ones(2, 3), generator=0), "torch.Generator"),
+        (lambda rbm: rbm.energy(torch.ones(2, 3), torch.ones(5, 2)), "5 hidden"),
+    ],
+)
+def test_a_misuse_gets_a_message(misuse, message):
+    with pytest.raises(DBNError, match=message):
+        misuse(RBM(3, 2))
