@@ -15,6 +15,6 @@ stages:
         - {}
         - {}
         - {epochs: 12, learning_rate: 0.004, sparsity_target: 0.03, weight_decay: 0.00005}
-  - updown: {epochs: 35, gibbs_steps: 10, learning_rate: 0.001, weight_decay: 0.00002}
+  - updown: {epochs: 45, gibbs_steps: [10, 15], learning_rate: 0.001, weight_decay: 0}
   - evaluate
   - sample: {n: 100}
