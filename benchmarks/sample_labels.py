@@ -34,5 +34,5 @@ if __name__ == "__main__":
             for label in fitted.classes
         ]
         print(
-            f"{'Means' if means else 'Binary states'}: {np.mean(shares):.1%} agree; by label {np.round(shares, 2)}"
+            f"{'Means' if means else 'States'}: {np.mean(shares):.1%} agree; by label {np.round(shares, 2)}"
         )

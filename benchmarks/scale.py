@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-CAP = 1500 * 2**20
+CAP = 1300 * 2**20
 WIDTH, BLOCK = 784, 10_000
 
 
@@ -92,7 +92,7 @@ def rows_table(folder):
 def processes_table(folder):
     write_rows(folder, 30_000)
     print("| Batch | Sweeps | One process, s an epoch | Two | Efficiency |\n|---|---|---|---|---|")
-    for batch, sweeps in ((100, 1), (1000, 1), (1000, 10)):
+    for batch, sweeps in ((100, 1), (1000, 10), (5000, 25)):
         write_config(
             folder, [500], [{"pretrain": {"epochs": 5, "batch_size": batch, "gibbs_steps": sweeps}}], False
         )

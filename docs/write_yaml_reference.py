@@ -20,8 +20,8 @@ INTRODUCTION = """\
 
 <!-- Written by docs/write_yaml_reference.py from the settings classes. Edit those. -->
 
-A config is plain data: no tags and no repeated keys, at most 1 MB and 20 levels deep. Every key but `data.train` has a
-default. Paths start at the config's folder; paths in command-line overrides start at the current one.
+A config is plain data: no tags and no repeated keys, at most 1 MB and 20 levels deep. Every key but
+`data.train` has a default. Paths start at the config's folder; those in overrides start at the current one.
 
 ```yaml
 data: {train: digits}
@@ -34,8 +34,9 @@ stages:
   - evaluate
 ```
 
-`pretrain` comes before the other stages that train, and `updown` or `dbm` before `finetune` and `autoencoder`. A run has
-either `dbm` or any of `updown` and `autoencoder`. `updown`, `dbm`, `evaluate` and `sample` may be repeated.
+`pretrain` comes before the other stages that train, and `updown` or `dbm` before `finetune` and
+`autoencoder`. A run has either `dbm` or any of `updown` and `autoencoder`. `updown`, `dbm`, `evaluate` and
+`sample` may be repeated.
 """
 NAMES = {int: "whole number", float: "number", bool: "true, false", str: "text", Path: "path"}
 

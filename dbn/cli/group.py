@@ -1,6 +1,7 @@
 """The command group, which turns errors and warnings into single messages."""
 
 import os
+import re
 import warnings
 from typing import Any
 
@@ -17,6 +18,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # OpenMP's idle threads spin for long by default, which slows training tenfold on shared cores.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        # Arrow's own allocator, which pandas loads, reserves a gigabyte that counts against memory limits.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         said: set[str] = set()
 
         def say_once(message: Any, *_: Any, **__: Any) -> None:
@@ -36,7 +39,12 @@ class _Commands(click.Group):
             except OSError as error:
                 place = f"{error.filename}: " if error.filename else ""
                 raise click.ClickException(f"{place}{error.strerror or error}.") from error
-            except MemoryError as error:
+            except (MemoryError, RuntimeError) as error:
+                # torch reports a failed allocation as a plain RuntimeError.
+                if isinstance(error, RuntimeError) and not re.search(
+                    "allocate memory|out of memory", str(error)
+                ):
+                    raise
                 raise click.ClickException("Out of memory. Use fewer rows or a smaller model.") from error
 
 

@@ -91,7 +91,8 @@ def impute(run: str, data: str, out: Path, draws: int | None, seed: int) -> None
 def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **chain: int | None) -> None:
     """Draw new rows from the model.
 
-    Pictures show means, and a .gif shows the chains as they move. The other formats hold sampled values.
+    Pictures show means, and a .gif shows the chains as they move. The other formats hold sampled
+    values, or means if the training data was grey.
     """
     from dbn.pipeline.exports import export_samples
 

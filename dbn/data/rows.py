@@ -2,12 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 _CHUNK_VALUES = 2**21
 _CACHE_VALUES = 2**26
+
+
+def joined(chunks: Iterator[Tensor], count: int) -> Tensor:
+    """The chunks' `count` rows as one tensor. Holding them all for torch.cat would double the memory."""
+    first = next(chunks)
+    whole, done = first.new_empty(count, *first.shape[1:]), 0
+    for chunk in chain([first], chunks):
+        whole[done : done + len(chunk)] = chunk
+        done += len(chunk)
+    return whole
 
 
 @dataclass(frozen=True)
@@ -39,14 +50,7 @@ class Rows:
         return map(self.take, torch.arange(self.count).split(size))
 
     def tensor(self) -> Tensor:
-        whole, done = None, 0
-        for chunk in self.chunks():
-            # Filled in place, since joining the chunks would take twice the memory.
-            whole = chunk.new_empty(self.count, self.width) if whole is None else whole
-            whole[done : done + len(chunk)] = chunk
-            done += len(chunk)
-        assert whole is not None
-        return whole
+        return joined(self.chunks(), self.count)
 
     def spread(self, limit: int) -> Tensor:
         """At most `limit` rows, picked evenly from first to last. Very wide data gives fewer."""

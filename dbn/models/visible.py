@@ -51,6 +51,14 @@ class VisibleLayer(nn.Module):
         self.location.copy_(location)
         self.log_scale.copy_(scale.log())
 
+    def saw_grey(self) -> bool:
+        """Whether binary units were given values between 0 and 1, which vary less than 0s and 1s do."""
+        return not self.is_real and any(
+            self.variance[span].sum() < 0.99 * (self.mean[span] * (1 - self.mean[span])).sum()
+            for span, block in self.units.blocks
+            if block.name == "bernoulli"
+        )
+
     def standardize(self, values: Tensor) -> Tensor:
         return (values - self.location) * (-self.log_scale).exp() if self.is_real else values
 

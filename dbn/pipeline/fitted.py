@@ -23,9 +23,11 @@ from dbn.data import (
     read_dataset,
 )
 from dbn.data.cells import listed
+from dbn.data.rows import joined
 from dbn.data.sources import series_windows
 from dbn.errors import DBNError, DBNWarning
 from dbn.inference import complete, row_scores
+from dbn.inference.inputs import bottom_layer
 from dbn.models import DBN, Generative
 from dbn.models.autoencoder import Autoencoder
 from dbn.models.checks import as_rows
@@ -93,6 +95,10 @@ class Fitted:
     def can_predict(self) -> bool:
         return self.network is not None or bool(self.model.classes and self.is_generative)
 
+    @property
+    def learned_grey(self) -> bool:
+        return bottom_layer(self.model).saw_grey()  # type: ignore[arg-type]
+
     def dataset_of(self, data: Any, targets: Any = None) -> Dataset:
         if isinstance(data, str | Path):
             data = read_dataset(data, self.query_settings)
@@ -117,7 +123,7 @@ class Fitted:
 
     @torch.no_grad()
     def _over(self, rows: Rows, function: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([function(chunk).cpu() for chunk in rows.chunks()])
+        return joined((function(chunk).cpu() for chunk in rows.chunks()), len(rows))
 
     def encode(self, data: Any) -> Tensor:
         """The rows as `model` and `to_sequential()` take them. NaN marks a missing value."""
@@ -159,8 +165,9 @@ class Fitted:
         network = source and getattr(self, source)
         if not network:
             return self._over(rows, self.model.predict_proba)
-        outputs = self._over(rows, lambda chunk: network.predict(self.model, chunk))
-        return outputs if self.classes is None else outputs.double().softmax(1)
+        if self.classes is None:
+            return self._over(rows, lambda chunk: network.predict(self.model, chunk))
+        return self._over(rows, lambda chunk: network.predict(self.model, chunk).double().softmax(1))
 
     def predict(self, data: Any) -> np.ndarray:
         """The original labels, or the targets in their own units: (rows,), or (rows, targets) for several."""
@@ -201,13 +208,15 @@ class Fitted:
         label: Any = None,
         steps: int | None = None,
         temperatures: int | None = None,
-        means: bool = False,
+        means: bool | None = None,
         seed: int | None = None,
     ) -> Any:
         """`n` new rows in the original columns and units, of one label if that is given.
 
-        `steps` and `temperatures` default to those of the run's `sample` stage.
+        `steps` and `temperatures` default to those of the run's `sample` stage. `means` gives the visible
+        means in place of drawn states; by default it does if the training data was grey, as means are.
         """
+        means = self.learned_grey if means is None else means
         encoded = self.sample_encoded(n, label, means, seed, steps=steps, temperatures=temperatures)
         return self.encoder.decode(encoded, drawn=not means)
 

@@ -194,5 +194,5 @@ class Pipeline:
 
     def _sample(self, settings: SampleSettings, session: Session) -> None:
         if session.ranks.is_first:
-            means = self.fitted.encoder.image_shape is not None
+            means = self.fitted.encoder.image_shape is not None or self.fitted.learned_grey
             self.samples = draw_by_label(self.fitted.model, settings, means, session.own_generator())

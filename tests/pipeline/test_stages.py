@@ -153,3 +153,10 @@ def test_patience_waits_until_the_deviations_are_free(tmp_path):
     config = tiny(stage, hidden=[4], labels=False, train=str(tmp_path / "rows.npy"))
     dbn.train(config, out=tmp_path / "run", quiet=True)
     assert len((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()) > 60 / 4 + 3
+
+
+@pytest.mark.parametrize(("binarize", "is_binary"), [("none", False), ("sample", True), ("threshold", True)])
+def test_samples_are_grey_if_the_training_data_was(binarize, is_binary):
+    fitted = run(tiny("pretrain", binarize=binarize))
+    assert np.isin(fitted.sample(5, steps=2), [0, 1]).all() == is_binary
+    assert np.isin(fitted.sample(5, steps=2, means=False), [0, 1]).all()
