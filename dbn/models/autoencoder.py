@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dbn.models.belief import DBN
 from dbn.models.generative import Generative
 from dbn.models.level import linear
-from dbn.models.network import Network
+from dbn.models.network import Network, Product, plain_product
 from dbn.units import Units, build_units
 
 
@@ -51,9 +51,9 @@ class Autoencoder(nn.Module):
         """The visible means."""
         return self.visible_units.mean(self.decoder(codes))
 
-    def forward(self, filled: Tensor) -> Tensor:
+    def forward(self, filled: Tensor, product: Product = plain_product) -> Tensor:
         """The field that rows without gaps give the visible units."""
-        return self.decoder(self.encoder(filled))
+        return self.decoder(self.encoder(filled, product), product)
 
     def spec(self) -> dict[str, Any]:
         """Plain data from which `from_spec` makes an autoencoder of this shape."""

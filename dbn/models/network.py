@@ -14,6 +14,13 @@ from dbn.models.generative import Generative
 from dbn.models.level import linear
 from dbn.units import Units, build_units
 
+Product = Callable[[nn.Linear, Tensor], Tensor]
+"""Applies a layer to its inputs. Training brings a faster one than `plain_product`."""
+
+
+def plain_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return layer(inputs)
+
 
 class Network(nn.Module):
     """Hidden layers of the given units, then a linear head. All parameters start at zero.
@@ -77,22 +84,25 @@ class Network(nn.Module):
         return torch.cat([filled, *generative.infer(rows).means[2:]], 1)
 
     def layer_inputs(
-        self, inputs: Tensor, prepare: Callable[[int, Tensor], Tensor] = lambda _, values: values
+        self,
+        inputs: Tensor,
+        prepare: Callable[[int, Tensor], Tensor] = lambda _, values: values,
+        product: Product = plain_product,
     ) -> list[Tensor]:
         """What each layer takes, the head last. `prepare` may change it, given the layer's index."""
         values, *extras = inputs.split([self.n_inputs, *self.feedback], 1)
         taken = []
         for index, (units, extra) in enumerate(zip(self.hidden_units, extras, strict=True)):
             taken.append(prepare(index, torch.cat([values, extra], 1) if extra.shape[1] else values))
-            values = units.feature(self.layers[index](taken[-1]))
+            values = units.feature(product(self.linears[index], taken[-1]))
         return [*taken, prepare(len(taken), values)]
 
     def features(self, inputs: Tensor) -> Tensor:
         """The top hidden layer."""
         return self.layer_inputs(inputs)[-1]
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.layers[-1](self.features(inputs))
+    def forward(self, inputs: Tensor, product: Product = plain_product) -> Tensor:
+        return product(self.linears[-1], self.layer_inputs(inputs, product=product)[-1])
 
     @torch.no_grad()
     def predict(self, generative: Generative, rows: Tensor) -> Tensor:

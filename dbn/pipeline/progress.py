@@ -42,7 +42,7 @@ class Progress(Observer):
             with self.metrics.open("a", encoding="utf-8") as file:
                 print(json.dumps(record), file=file)
         if "epoch" not in record:
-            lines = summary_lines({key: value for key, value in record.items() if key != "stage"})
+            lines = summary_lines({key: value for key, value in record.items() if key not in _BOOKKEEPING})
             self.say("\n  ".join([f"{record['stage']}:", *lines]))
         elif self._bar is not None:
             figures = [

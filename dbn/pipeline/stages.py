@@ -1,5 +1,6 @@
 """Runs the stages of a config on splits of data. YAML and the estimators both come through here."""
 
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -181,6 +182,7 @@ class Pipeline:
         self.fitted.autoencoder = train_autoencoder(self.fitted.model, self.study, settings, session)
 
     def _evaluate(self, settings: EvaluateSettings, session: Session) -> None:
+        started = time.monotonic()
         split, dataset = chosen_split(self.splits, settings.split)
         # The stream of `Fitted.evaluate`, so that it repeats these figures.
         purpose = f"evaluate {session.ranks.rank}" if session.ranks.rank else "evaluate"
@@ -188,7 +190,9 @@ class Pipeline:
         results: dict[str, Any] = {"split": split}
         results |= evaluate(self.fitted, dataset, settings, generator, session.ranks)
         self.fitted.results[session.stage] = results
-        session.observer.record({"stage": session.stage} | results)
+        session.observer.record(
+            {"stage": session.stage, "seconds": round(time.monotonic() - started, 2)} | results
+        )
         for doubt in results.get("log_likelihood", {}).get("doubts", ()):
             warnings.warn(doubt, DBNWarning, stacklevel=2)
 

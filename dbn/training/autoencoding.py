@@ -8,10 +8,11 @@ from torch import Generator, Tensor
 from dbn.data.rows import Rows
 from dbn.models import DBN
 from dbn.models.autoencoder import Autoencoder
+from dbn.models.network import Product, plain_product
+from dbn.training.backpropagation import NetworkObjective
 from dbn.training.examples import Study
 from dbn.training.greedy import START_ROWS
 from dbn.training.loop import Monitor, train
-from dbn.training.objective import LossObjective
 from dbn.training.plan import LoopSettings
 from dbn.training.session import Session
 
@@ -22,18 +23,18 @@ class AutoencoderSettings(LoopSettings):
     """The `autoencoder` stage has the loop's settings alone."""
 
 
-class _Reconstruction(LossObjective):
+class _Reconstruction(NetworkObjective):
     """A batch is the rows as observed; if they have gaps, the filled rows stand on their right."""
 
     def __init__(self, autoencoder: Autoencoder) -> None:
-        super().__init__(autoencoder)
+        super().__init__(autoencoder, may_round=not autoencoder.visible_units.is_real)
         self.units = autoencoder.visible_units
 
-    def _observed_and_field(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        return batch[:, : self.units.size], self.model(batch[:, -self.units.size :])
+    def _observed_and_field(self, batch: Tensor, product: Product = plain_product) -> tuple[Tensor, Tensor]:
+        return batch[:, : self.units.size], self.model(batch[:, -self.units.size :], product)
 
     def loss(self, batch: Tensor, progress: float, generator: Generator) -> Tensor:
-        observed, field = self._observed_and_field(batch)
+        observed, field = self._observed_and_field(batch, self.product)
         return -self.units.like(observed).log_probability(observed, field).mean()
 
     def figures(self, split: str, rows: Rows) -> dict[str, float]:

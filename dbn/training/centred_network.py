@@ -1,10 +1,12 @@
 """A network in the coordinates that it trains best in."""
 
+import math
+
 import torch
 from torch import Generator, Tensor, nn
 
-from dbn.models.network import Network
-from dbn.randomness import uniform_like
+from dbn import kernels
+from dbn.models.network import Network, Product, plain_product
 
 _LEAST_SPREAD = 0.1
 
@@ -42,6 +44,7 @@ class CentredNetwork(nn.Module):
         dropout: float = 0.0,
         input_dropout: float = 0.0,
         generator: Generator | None = None,
+        product: Product = plain_product,
     ) -> Tensor:
         def prepare(index: int, values: Tensor) -> Tensor:
             values, share = values - self.centres[index], dropout if index else input_dropout
@@ -49,6 +52,7 @@ class CentredNetwork(nn.Module):
                 values = values * self.gain
             if not share or generator is None:
                 return values
-            return values * uniform_like(values, generator).ge_(share).div_(1 - share)
+            kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), generator)
+            return values * kept.div_(1 - share)
 
-        return self.network.linears[-1](self.network.layer_inputs(inputs, prepare)[-1])
+        return product(self.network.linears[-1], self.network.layer_inputs(inputs, prepare, product)[-1])

@@ -14,10 +14,10 @@ from dbn.errors import DBNError, DBNWarning
 from dbn.models import Generative
 from dbn.models.network import Network
 from dbn.settings import Fraction, Positive, Whole
+from dbn.training.backpropagation import NetworkObjective
 from dbn.training.centred_network import CentredNetwork
 from dbn.training.examples import Examples, Study
 from dbn.training.loop import Monitor, train
-from dbn.training.objective import LossObjective
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import LoopSettings, Plan
 from dbn.training.session import Session
@@ -79,11 +79,18 @@ def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettin
                 raise DBNError(f"finetune.class_weight: {error}") from error
 
 
-class _Prediction(LossObjective):
+class _Prediction(NetworkObjective):
     """A batch is the network's inputs with the targets on their right. Regression has no `weights`."""
 
-    def __init__(self, model: CentredNetwork, settings: FinetuneSettings, weights: Tensor | None) -> None:
-        super().__init__(model)
+    def __init__(
+        self,
+        model: CentredNetwork,
+        settings: FinetuneSettings,
+        weights: Tensor | None,
+        *,
+        may_round: bool = False,
+    ) -> None:
+        super().__init__(model, may_round=may_round)
         self.settings, self.weights, self.size = settings, weights, model.network.linears[-1].out_features
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -93,7 +100,9 @@ class _Prediction(LossObjective):
 
     def loss(self, batch: Tensor, progress: float, generator: Generator) -> Tensor:
         inputs, targets = batch[:, : -self.size], batch[:, -self.size :]
-        outputs = self.model(inputs, self.settings.dropout, self.settings.input_dropout, generator)
+        outputs = self.model(
+            inputs, self.settings.dropout, self.settings.input_dropout, generator, self.product
+        )
         if self.weights is not None:
             return self._loss(outputs, targets)
         # A Gaussian likelihood at the residuals' own variance. Weight decay then weighs more when the
@@ -173,7 +182,7 @@ def _fit(
 
     def run(phase: str, plan: Plan, frozen: int) -> None:
         network.layers[:frozen].requires_grad_(False)
-        objective = _Prediction(centred, settings, weights)
+        objective = _Prediction(centred, settings, weights, may_round=not generative.layer_units[0].is_real)
         train(phase, objective, rows, plan, session, objective.monitor(rows, valid, session))
         network.requires_grad_(True)
 
