@@ -12,9 +12,8 @@ def shrunk(config):
     """The same stages and kinds of layer, on a few digits."""
     plain = config.to_dict()
     plain["data"] |= {"train": "digits", "max_rows": 150, "max_labels": config.data.max_labels and 50}
-    plain["model"]["hidden"] = [
-        6 if isinstance(layer, int) else layer | {"size": 2} for layer in plain["model"]["hidden"]
-    ]
+    if (hidden := plain["model"]["hidden"]) != "auto":
+        plain["model"]["hidden"] = [6 if isinstance(layer, int) else layer | {"size": 2} for layer in hidden]
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
         settings |= (QUICK_EVALUATE | QUICK_SAMPLE).get(name, {"epochs": 1})
@@ -25,9 +24,13 @@ def shrunk(config):
 
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 @pytest.mark.parametrize("name", recipe_paths())
-def test_recipe(name):
+def test_recipe(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert recipe_summary(recipe_paths()[name]).endswith(".")
-    results = dbn.train(shrunk(load_config(name)), quiet=True).results["evaluate"]
+    config = load_config(name)
+    if start := config.model.start_from:
+        dbn.train(shrunk(load_config(start.name)), out=start, quiet=True)
+    results = dbn.train(shrunk(config), quiet=True).results["evaluate"]
     assert results.keys() & {"error", "log_likelihood", "squared_error"}
 
 
