@@ -18,7 +18,7 @@ def given_or_fresh(generator: Generator | None, device: torch.device | str = "cp
     if generator is None:
         generator = Generator(device)
         generator.seed()
-    if not isinstance(generator, Generator):
+    if not isinstance(generator, torch.Generator):
         raise DBNError(
             f"generator should be such as torch.Generator().manual_seed(0), not {generator!r:.40}."
         )

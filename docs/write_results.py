@@ -43,7 +43,12 @@ def density(name, published, *overrides):
 ROWS = [
     Row("Hybrid DBN, by free energy", "1.25%", "mnist-hybrid", "error"),
     Row("DBN, fine-tuned", "0.92%; 1.14% without dropout", "mnist-finetune", "error"),
-    Row("The same network without pretraining", "1.6% without dropout", "mnist-finetune", "error_without_pretraining"),
+    Row(
+        "The same network without pretraining",
+        "1.6% without dropout",
+        "mnist-finetune",
+        "error_without_pretraining",
+    ),
     Row("DBM, fine-tuned", "0.95%", "mnist-dbm-finetune", "error"),
     Row("Autoencoder, squared error", "3.00", "mnist-autoencoder", "squared_error"),
     Row("RBM, 500 hidden", "−86.34; best known −84.6", "mnist-rbm", "log_likelihood"),

@@ -148,7 +148,7 @@ def test_grey_values_are_sampled_with_a_fixed_seed(generator):
     assert "sampled" in result.binarization
     assert abs(result.value - table_of(rbm).log_mass.mean()) < 4 * result.row_stderr
     assert log_likelihood(rbm.double(), grey.double()).value == pytest.approx(result.value)
-    assert log_likelihood(rbm, grey.round()).binarization.startswith("none")
+    assert log_likelihood(rbm, grey.round()).binarization == "no binarisation needed"
 
 
 @pytest.mark.parametrize("sizes", [[3, 2], [3, 2, 2]])

@@ -63,9 +63,11 @@ def test_a_run_killed_in_every_phase_ends_with_the_same_tensors(name, kernel_pat
 
 
 def test_a_finished_run_can_be_given_more_stages(tmp_path):
-    dbn.train(tiny("pretrain", "updown"), out=tmp_path / "whole", quiet=True)
-    dbn.train(tiny("pretrain"), out=tmp_path / "parts", quiet=True)
-    dbn.train(tiny("pretrain", "updown"), out=tmp_path / "parts", resume=True, quiet=True)
+    # The `auto` method depends on the stages that follow.
+    common = {"overrides": {"pretrain.method": "cd"}, "quiet": True}
+    dbn.train(tiny("pretrain", "updown"), out=tmp_path / "whole", **common)
+    dbn.train(tiny("pretrain"), out=tmp_path / "parts", **common)
+    dbn.train(tiny("pretrain", "updown"), out=tmp_path / "parts", resume=True, **common)
     assert_same_tensors(tmp_path / "whole", tmp_path / "parts")
 
 

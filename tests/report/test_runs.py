@@ -186,12 +186,12 @@ def test_warnings_are_issued_and_shown(run, rng):
 def test_reporting_changes_no_parameter_and_no_global_stream(run, rng, monkeypatch):
     write_outputs, pages = reporting.write_outputs, []
 
-    def twice(pipeline, history, folder):
+    def twice(pipeline, history, folder, warned):
         before = {name: value.clone() for name, value in pipeline.fitted.model.state_dict().items()}
         for seed in (1, 2):
             with torch.random.fork_rng():
                 state = torch.manual_seed(seed).get_state()
-                write_outputs(pipeline, history, folder)
+                write_outputs(pipeline, history, folder, warned)
                 assert torch.equal(state, torch.get_rng_state())
             pages.append(folder.report.read_bytes())
         torch.testing.assert_close(pipeline.fitted.model.state_dict(), before, rtol=0, atol=0, equal_nan=True)
