@@ -1,0 +1,8 @@
+# An RBM with 200 hidden units as a density model of binary rows. Change data.train.
+data:
+  train: mushrooms    # a file, a folder with train, valid and test files, or such a folder's name in $DBN_DATA/density
+model:
+  hidden: [200]
+stages:
+  - pretrain: {method: pcd, epochs: 300, gibbs_steps: 10, batch_size: 100, chains: 200, learning_rate: 0.01}
+  - evaluate
