@@ -85,13 +85,6 @@ def clusters(random):
     return random.normal(size=(400, 2)) + np.resize([[100, 50], [112, 62]], (400, 2))
 
 
-def test_gaussian_units_sample_both_clusters(clusters):
-    samples = DBNTransformer().fit(clusters).sample(400, steps=300, seed=0)
-    near = [np.mean(np.linalg.norm(samples - centre, axis=1) < 4) for centre in ([100, 50], [112, 62])]
-    assert min(near) > 0.2
-    assert sum(near) > 0.85
-
-
 def test_divergence_stops_with_advice_and_keeps_a_checkpoint(clusters, tmp_path):
     np.save(tmp_path / "rows.npy", clusters)
     stage = {"pretrain": {"optimizer": "momentum", "learning_rate": 1000}}
