@@ -1,7 +1,7 @@
 """Fill the tables of docs/results.md from finished runs.
 
-Run the page's commands, then `python docs/write_results.py` in the same folder. A row whose run is not
-under runs/ stays as it is.
+Run the page's commands, then `python docs/write_results.py` in the same folder. A row without a
+finished run under runs/ stays as it is.
 """
 
 import json
@@ -76,7 +76,7 @@ def figure_cells(name, value):
     if not name.endswith("log_likelihood"):
         return [f"{value:.2f}"]
     reverse = estimate_text(value["reverse"]) if value.get("reverse") else "–"
-    return [estimate_text(value), reverse, value.get("binarization") or "binary data"]
+    return [estimate_text(value), reverse, "sampled pixels" if value.get("binarization") else "binary data"]
 
 
 def line(row):
@@ -85,8 +85,6 @@ def line(row):
         sys.exit(f"{row.run} was not made by: {row.command}")
     records = [json.loads(text) for text in (row.run / "metrics.jsonl").read_text("utf-8").splitlines()]
     tested = [record for record in records if record.get("split") == "test"]
-    if len(tested) < config.stage_names.count("evaluate"):
-        sys.exit(f"{row.run} has not finished.")
     ours, *details = figure_cells(row.figure, tested[row.evaluation][row.figure])
     minutes = f"{wall_seconds(records) / 60:.0f}"
     cells = row.title, ours, row.published, *details, minutes, str(config.seed), f"`{row.command}`"
@@ -97,7 +95,7 @@ def filled(page):
     lines = page.splitlines()
     for row in ROWS:
         (index,) = (i for i, text in enumerate(lines) if text.startswith(f"| {row.title} |"))
-        if row.run.exists():
+        if (row.run / "report.html").exists():
             lines[index] = line(row)
     return "\n".join(lines) + "\n"
 
