@@ -56,8 +56,8 @@ ROWS = [
     Row("The same, importance-weighted", "−84.55 estimated", "mnist-dbn", "log_likelihood", evaluation=1),
     Row("DBM 500-1000, bound", "−84.62", "mnist-dbm", "log_likelihood"),
     density("mushrooms", "−13.17"),
-    density("dna", "−90.15"),
-    density("nips", "−270.70"),
+    density("dna", "−90.15", "pretrain.weight_decay=0.003"),
+    density("nips", "−270.70", "pretrain.weight_decay=0.06"),
 ]
 
 
