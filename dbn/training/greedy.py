@@ -26,6 +26,7 @@ from dbn.training.learners import (
 )
 from dbn.training.learning import LayerSettings
 from dbn.training.loop import train
+from dbn.training.mirroring import can_mirror, mirror
 from dbn.training.monitors import rbm_monitor
 from dbn.training.objective import Objective
 from dbn.training.plan import Plan
@@ -136,10 +137,12 @@ def pretrain(
     check_pretraining(rbms, study.train, settings, classes, for_dbm=for_dbm)
     situations = _situations(len(rbms), study.train, classes, for_dbm)
     situations[-1] = replace(situations[-1], is_sampled=not for_features)
-    shown, used = study, []
+    shown, used, drawn = study, [], False
     for index, (rbm, situation) in enumerate(zip(rbms, situations, strict=True)):
         own = settings.for_layer(index)
         if index >= kept:
+            if drawn and not for_dbm and rbm.visible.base() is None and can_mirror(rbm, rbms[index - 1]):
+                mirror(rbm, rbms[index - 1], shown.train.inputs.spread(START_ROWS))
             used.append((own, _train_layer(rbm, shown, own, situation, (index, len(rbms)), session)))
         if index < len(rbms) - 1:
             upward = _Propagation(rbm, 2 if for_dbm else 1)

@@ -46,6 +46,7 @@ class LayerSettings(ChainSettings):
     min_deviation: Share = 0.1
     """The least noise that a real-valued visible unit may learn, as a share of its column's deviation."""
     propagate: Literal["means", "samples"] = "means"
-    """What this layer hands to the next one: activations, or fresh samples of its states."""
+    """What this layer hands to the next one: activations, or fresh samples of its states. With samples, a
+    next layer that has room starts as this one upside down."""
     track: Literal["pseudo_likelihood", "likelihood"] = "pseudo_likelihood"
     """The figure on the learning curve, which `patience` watches. The likelihood is slower."""
