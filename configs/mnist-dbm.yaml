@@ -8,6 +8,6 @@ model:
   hidden: [500, 1000]
 stages:
   - pretrain: {epochs: 5}
-  - dbm: {epochs: 60, gibbs_steps: [5, 5, 10]}
+  - dbm: {epochs: 120, gibbs_steps: [5, 5, 10]}
   - evaluate
   - sample: {n: 100}

@@ -1,6 +1,6 @@
 import pytest
 from enumeration import dbn_table, random_rbm, rbm_table
-from planted import LABELLED, draw_rows
+from planted import LABELLED, balanced, draw_rows
 
 from dbn import DBN, RBM
 from dbn.data import Rows
@@ -12,7 +12,7 @@ from dbn.training.session import Session
 
 def divergence_at_the_start(top_size, propagate, generator):
     """Of a DBN whose top has hardly trained, from its first RBM."""
-    first = random_rbm(5, 4, generator, 2.0)
+    first = balanced(random_rbm(5, 4, generator, 3.0))
     rbms = [first, RBM(4, top_size, generator=generator)]
     settings = PretrainSettings(epochs=1, learning_rate=1e-9, propagate=propagate)
     study = Study(Examples(Rows.of(draw_rows(first, 500, generator)), None))
