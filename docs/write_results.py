@@ -76,7 +76,7 @@ def figure_cells(name, value):
     if not name.endswith("log_likelihood"):
         return [f"{value:.2f}"]
     reverse = estimate_text(value["reverse"]) if value.get("reverse") else "–"
-    return [estimate_text(value), reverse, "sampled pixels" if value.get("binarization") else "binary data"]
+    return [estimate_text(value), reverse, value["binarization"].partition(",")[0]]
 
 
 def line(row):
