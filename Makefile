@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/dbn train digits --out runs/digits --overwrite
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -5,6 +7,8 @@ from dbn import kernels
 
 # Test processes run side by side, and the models are too small to gain from threads.
 torch.set_num_threads(1)
+# Compiling and plotting make many objects, and each full collection walks all of torch's and Numba's too.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(params=["auto", "torch"])

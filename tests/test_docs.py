@@ -34,7 +34,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         birds().to_csv("birds.csv", index=False)
         birds(9, seed=1).drop(columns="species").to_csv("new_birds.csv", index=False)
         for line in re.findall(r"^dbn (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
-            succeeds(*shlex.split(line, comments=True))
+            shorter = ["pretrain.epochs=20"] if line.startswith("train") else []
+            succeeds(*shlex.split(line, comments=True), *shorter)
         assert len(Path("predictions.csv").read_text().splitlines()) == 10
     names = {}
     with torch.random.fork_rng([]):
