@@ -51,7 +51,8 @@ def test_the_yaml_is_valid(page):
 
 @each_page
 def test_the_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    links = r'(?:\]\(|<img src=")(?!https:)([^)#"]*)#?([^)"]*)[)"]'
+    for target, anchor in re.findall(links, page.read_text(encoding="utf-8")):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

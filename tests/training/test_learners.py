@@ -27,7 +27,9 @@ def test_a_default_gaussian_rbm_samples_every_cluster():
     centres, random = np.array([[60, 60], [60, 140], [140, 60], [140, 140]]), np.random.default_rng(0)
     rows = centres[random.integers(4, size=1000)] + 5 * random.normal(size=(1000, 2))
     samples = dbn.DBNTransformer().fit(rows).sample(400, steps=300, seed=0)
-    assert (np.linalg.norm(samples[:, None] - centres, axis=2) < 20).mean(0).min() > 0.1
+    shares = (np.linalg.norm(samples[:, None] - centres, axis=2) < 20).mean(0)
+    assert shares.min() > 0.1
+    assert shares.sum() > 0.85
 
 
 def test_gaussian_units_learn_raw_data_of_any_scale(generator):
