@@ -22,15 +22,19 @@ def shrunk(config):
     return plain
 
 
+def train_tiny(name, out=None):
+    config = load_config(name)
+    if start := config.model.start_from:
+        train_tiny(start.name, start)
+    return dbn.train(shrunk(config), out=out, quiet=True)
+
+
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 @pytest.mark.parametrize("name", recipe_paths())
 def test_recipe(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert recipe_summary(recipe_paths()[name]).endswith(".")
-    config = load_config(name)
-    if start := config.model.start_from:
-        dbn.train(shrunk(load_config(start.name)), out=start, quiet=True)
-    results = dbn.train(shrunk(config), quiet=True).results["evaluate"]
+    results = train_tiny(name).results["evaluate"]
     assert results.keys() & {"error", "log_likelihood", "squared_error"}
 
 

@@ -74,6 +74,22 @@ def warn_of_other_split(source: dict[str, Any], ours: dict[str, Any]) -> None:
         )
 
 
+def rbm_to_grow(source: DBN, hidden: Sequence[Units], stages: Sequence[str]) -> RBM:
+    """The source's only RBM, as the lowest layer of a DBM with these hidden layers."""
+    if source.layers or "pretrain" in stages:
+        raise DBNError(
+            "model.start_from was pretrained without a DBM's doubling, so it cannot be composed into one. "
+            "Either pretrain in this run, or start from a single RBM and leave pretrain out."
+        )
+    (own,) = source.layer_units[1:]
+    if own.spec() != hidden[0].spec():
+        raise DBNError(
+            f"model.start_from: that run's RBM has {own.size} {own.name} hidden units, "
+            "so model.hidden must start with the same."
+        )
+    return _top_without_labels(source) if source.classes else source.to_rbms()[0]
+
+
 def inherit_dbm(source: DBM, hidden: Sequence[Units], same_labels: bool, wants_labels: bool) -> DBM:
     if [units.spec() for units in hidden] != [units.spec() for units in source.layer_units[1:]]:
         raise DBNError("model.start_from: a DBM is taken over whole. Leave model.hidden out.")

@@ -33,6 +33,8 @@ def check_stages(config: Config, splits: Splits, study: Study, fitted: Fitted, s
                     check_summable(model, rows)  # type: ignore[arg-type]
             elif stage.name == "finetune" and fitted.target:
                 check_finetuning(len(model.layer_units) - 1, fitted.target, settings)
+            elif stage.name == "updown" and settings.discriminative_weight and not model.classes:
+                raise DBNError("updown.discriminative_weight needs label units. Set model.labels: true.")
             elif stage.name == "pretrain":
                 check_pretraining(stack, study.train, settings, model.classes, for_dbm=for_dbm)
             for own in [settings.for_layer(k) for k in range(len(stack))] if stage.pretrain else [settings]:

@@ -21,6 +21,7 @@ from dbn.pipeline.inheritance import (
     inherit_dbm,
     inherit_stack,
     keep_untied,
+    rbm_to_grow,
     warn_of_other_split,
 )
 from dbn.pipeline.preflight import check_stages
@@ -31,6 +32,7 @@ from dbn.training.greedy import PretrainSettings, pretrain, start_stack
 from dbn.training.joint import (
     JointSettings,
     compose,
+    grow,
     remember_activity,
     start_at_marginals,
     train_jointly,
@@ -101,12 +103,10 @@ class Pipeline:
                 if wrong := {"pretrain", "updown", "autoencoder"} & set(names):
                     raise DBNError(f"model.start_from holds a DBM, which {min(wrong)} cannot work on.")
                 return inherit_dbm(start.model, hidden, same_labels, settings.labels).to(device)
-            if "dbm" in names:
-                raise DBNError(
-                    "model.start_from holds a stack that was pretrained without a DBM's doubling, so it "
-                    "cannot be composed into one. Pretrain in this run instead."
-                )
         dbm = untrained_dbm(visible, hidden, self.classes, generator).to(device) if "dbm" in names else None
+        if dbm and start and isinstance(start.model, DBN):
+            grow(dbm, rbm_to_grow(start.model, hidden, names).to(device), self.study.train)
+            return dbm
         self.stack = [rbm.to(device) for rbm in build_stack(visible, hidden, self.classes, generator)]
         if start and isinstance(start.model, DBN):
             self.kept = inherit_stack(start.model, self.stack, same_labels)

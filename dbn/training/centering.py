@@ -25,6 +25,15 @@ class Sparsity:
     cost: float
 
 
+@dataclass(frozen=True)
+class Gradient:
+    """Of some further objective, in the parameters of an RBM."""
+
+    weight: Sequence[kernels.Outer]
+    biases: Tensor
+    """The visible ones, then the hidden ones."""
+
+
 def ascend_likelihood(
     links: Sequence[kernels.Link],
     biases: Sequence[Tensor],
@@ -33,6 +42,7 @@ def ascend_likelihood(
     optimizer: Optimizer,
     offsets: dict[str, Tensor] | None,
     sparsity: Sparsity | None = None,
+    extra: Gradient | None = None,
 ) -> None:
     """One update. `data` and `chains` hold states or means for each layer.
 
@@ -41,7 +51,10 @@ def ascend_likelihood(
     sizes = [len(bias) for bias in biases]
     means = optimizer.ranks.average(torch.cat([states.mean(0) for states in (*data, *chains)]))
     data_mean, chain_mean = means.chunk(2)
-    data_means, differences = data_mean.split(sizes), (data_mean - chain_mean).split(sizes)
+    difference = data_mean - chain_mean
+    if extra:
+        difference += optimizer.ranks.average(extra.biases)
+    data_means, differences = data_mean.split(sizes), difference.split(sizes)
     centres = []
     if offsets is not None:
         for layer, mean in enumerate(data_means):
@@ -53,6 +66,7 @@ def ascend_likelihood(
         terms = [
             kernels.Outer(data[layer], data[above], 1 / len(data[0])),
             kernels.Outer(chains[layer], chains[above], -1 / len(chains[0])),
+            *(extra.weight if extra else ()),
         ]
         if centres:
             lower = torch.stack([centres[layer], differences[layer]])

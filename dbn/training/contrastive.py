@@ -12,6 +12,7 @@ from dbn.models import RBM
 from dbn.models.annealing import AnnealingPath
 from dbn.models.bipartite import Bipartite
 from dbn.training.centering import OFFSET_RATE, Sparsity, ascend_likelihood
+from dbn.training.label_gradient import label_gradient
 from dbn.training.learning import LayerSettings
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
@@ -36,6 +37,8 @@ class ContrastiveDivergence(Objective):
 
     can_fuse = True
     chain_names: tuple[str, ...] = ()
+    discriminative_weight = 0.0
+    """How much of the gradient of log p(label | the other visible units) each update adds."""
 
     def __init__(
         self,
@@ -85,7 +88,9 @@ class ContrastiveDivergence(Objective):
             self.deviation.squeeze(progress)
         offsets = self.state if self.settings.centered else None
         biases = maths.visible_bias, maths.hidden_bias
-        ascend_likelihood([maths.link], biases, data, chains, optimizer, offsets, self.sparsity)
+        weight = self.discriminative_weight
+        extra = label_gradient(maths, visible, field, weight * ~batch[:, -1].isnan()) if weight else None
+        ascend_likelihood([maths.link], biases, data, chains, optimizer, offsets, self.sparsity, extra)
         if keep_normalizable(self.rbm, offsets):
             self.refresh()
         return chains[0]
@@ -99,7 +104,8 @@ class ContrastiveDivergence(Objective):
         if not state.keys() >= {*names, *self.chain_names}:
             return None
         step, parameters = None, (maths.weight, maths.visible_bias, maths.hidden_bias)
-        if self.can_fuse and not self.classes and groups is not None and optimizer.ranks.size == 1:
+        is_plain = self.can_fuse and not (self.classes or self.discriminative_weight)
+        if is_plain and groups is not None and optimizer.ranks.size == 1:
             step = kernels.ContrastiveStep(
                 maths.link,
                 parameters[1:],

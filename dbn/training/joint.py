@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 
 from dbn.errors import DBNError
 from dbn.models import DBM, RBM
+from dbn.models.belief import DirectedLayer
 from dbn.settings import Count, Fraction, Positive, Share
 from dbn.training.centering import ascend_likelihood
 from dbn.training.examples import Examples, Study
@@ -23,6 +24,8 @@ from dbn.training.session import Session
 from dbn.units import Bernoulli, Units
 
 _BURN_IN = 50
+# Units that are mostly off disturb the layer below them less, and cost the sampler less.
+_NEW_BIAS = -2.0
 # Rounded products could keep mean field from settling to a finer tolerance than this.
 _ROUNDING_NOISE = 0.005
 
@@ -73,6 +76,27 @@ def compose(dbm: DBM, rbms: Sequence[RBM]) -> None:
     if dbm.classes:
         dbm.weights[depth].copy_(top.weight[width:].T)
         dbm.biases[depth + 1].copy_(top.visible_bias[width:])
+
+
+@torch.no_grad()
+def grow(dbm: DBM, rbm: RBM, examples: Examples) -> None:
+    """Make `rbm` the lowest layer of a DBM with small random weights.
+
+    The layers above it add nothing to its input on average, so the DBM starts as nearly the same density.
+    """
+    dbm.visible.load_state_dict(rbm.visible.state_dict())
+    dbm.weights[0].copy_(rbm.weight)
+    dbm.biases[0].copy_(rbm.visible_bias)
+    dbm.biases[1].copy_(rbm.hidden_bias)
+    layers, level = dbm.layered(), DirectedLayer(rbm).level()
+    below = level.up(level.fill(examples.inputs.spread(10_000))).mean(0)
+    for layer in range(2, len(dbm.biases)):
+        weight, rest = dbm.weights[layer - 1], torch.full_like(dbm.biases[layer], _NEW_BIAS)
+        mean = layers.units[layer].mean(rest[None])[0]
+        dbm.biases[layer - 1].sub_(weight @ mean)
+        dbm.biases[layer].copy_(rest - below @ weight)
+        below = mean
+    remember_activity(dbm, examples)
 
 
 @torch.no_grad()

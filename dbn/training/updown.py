@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from dbn import kernels
 from dbn.models import DBN
+from dbn.settings import NonNegative
 from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence, is_grey
 from dbn.training.examples import Study
 from dbn.training.learning import ChainSettings, LayerSettings
@@ -25,6 +26,8 @@ class UpDownSettings(ChainSettings):
     method: Literal["cd", "pcd"] = "pcd"
     """Where the top RBM's chains start: where they last were, or at the wake states as in the paper, which
     leaves modes far from the data and so gives worse samples."""
+    discriminative_weight: NonNegative = 0.0
+    """With label units: the weight of log p(label | the layer below) beside the top RBM's likelihood."""
     track: Literal["error", "likelihood"] = "error"
     """What `patience` watches: the label error, or the likelihood bound, which is slower."""
 
@@ -105,5 +108,6 @@ def up_down(net: DBN, study: Study, settings: UpDownSettings, session: Session) 
         top = PersistentDivergence(net.top, shared, chains, has_gaps=rows.has_gaps)
     # Deviations stay as pretraining left them: the recognition weights are tuned to them.
     top.deviation = None
+    top.discriminative_weight = settings.discriminative_weight
     objective = UpDown(net, top, dreams_means=grey, has_gaps=inputs.has_gaps)
     train("all layers", objective, rows, plan, session, deep_monitor(net, study, settings.track, session))

@@ -94,6 +94,20 @@ def test_a_run_starts_from_another_runs_stack(tmp_path):
         run(tiny("dbm"), **start)
 
 
+@pytest.mark.parametrize(("visible", "labels"), [("bernoulli", True), ("gaussian", False)])
+def test_a_dbm_grows_from_another_runs_rbm(visible, labels, tmp_path):
+    source = run(tiny("pretrain", hidden=[8], labels=labels), **{"model.visible": visible})
+    source.save(tmp_path / "source.safetensors")
+    start = {"model.start_from": str(tmp_path / "source.safetensors")}
+    grown = run(tiny({"dbm": {"epochs": 1, "learning_rate": 1e-9}}, hidden=[8, 5], labels=labels), **start)
+    assert isinstance(grown.model, dbn.DBM)
+    assert np.allclose(grown.transform(IMAGES, layer=1), source.transform(IMAGES), atol=0.02)
+    with pytest.raises(dbn.DBNError, match="has 8 bernoulli hidden units"):
+        run(tiny("dbm", hidden=[7, 5]), **start)
+    with pytest.raises(dbn.DBNError, match="leave pretrain out"):
+        run(tiny("pretrain", "dbm", hidden=[8, 5]), **start)
+
+
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
 def test_a_dbm_run_answers_like_a_dbn_run(visible):
     fitted = run(tiny("pretrain", "dbm", QUICK_EVALUATE, hidden=[30, 6, 5]), **{"model.visible": visible})
@@ -119,6 +133,7 @@ def test_a_dbm_run_answers_like_a_dbn_run(visible):
         (tiny("pretrain", {"finetune": {"frozen_layers": 9}}), "stages.1.*frozen_layers"),
         (tiny("pretrain", {"updown": {"patience": 2}}, valid_fraction=0), "needs validation rows"),
         (tiny("pretrain", "updown", {"evaluate": {"first_rbm": True}}), "stages.2.*first_rbm"),
+        (tiny("pretrain", {"updown": {"discriminative_weight": 1}}, labels=False), "needs label units"),
         (tiny("pretrain", task="regression"), "needs classes"),
     ],
 )

@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from enumeration import binary_states, dbm_joint, dbm_table, random_dbm, random_rbm
+from enumeration import binary_states, dbm_joint, dbm_table, random_dbm, random_rbm, rbm_table
 from planted import PLANTED, draw_rows
 from updates import assert_same_gradient, autograd_of, step_taken
 
@@ -10,7 +10,7 @@ from dbn import DBM, RBM
 from dbn.data import Rows
 from dbn.training.examples import Examples, Study
 from dbn.training.greedy import PretrainSettings, pretrain
-from dbn.training.joint import JointSettings, JointTraining, compose, start_at_marginals, train_jointly
+from dbn.training.joint import JointSettings, JointTraining, compose, grow, start_at_marginals, train_jointly
 from dbn.training.session import Session
 
 CHAINS = 40_000
@@ -50,6 +50,14 @@ def test_a_composed_layer_hears_the_average_of_its_two_doubled_rbms(generator):
     for span, field in zip(torch.arange(10).split(sizes), fields, strict=True):
         exact = joint.given(state.index_fill(0, span, math.nan)).mean[span]
         assert torch.allclose(field[0].sigmoid().double(), exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("hidden", [[4], [4, 3], [4, 3, 2]])
+def test_a_grown_dbm_starts_as_nearly_the_density_of_its_rbm(hidden, generator):
+    rbm, dbm = random_rbm(6, 4, generator), DBM(6, hidden, generator=generator)
+    grow(dbm, rbm, Examples(Rows.of(rbm_table(rbm).draw(1000, generator).float())))
+    # Without the shift of the first hidden biases, the gap is of first order in the new weights.
+    assert (dbm_table(dbm).mass / rbm_table(rbm).mass).log().abs().max() < 0.005
 
 
 @pytest.mark.parametrize("hidden", [[4, 3], [4, 3, 3]])

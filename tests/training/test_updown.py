@@ -6,7 +6,7 @@ from enumeration import binary_states, dbn_table, random_dbn, randomized, rbm_ta
 from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn.data import Rows
-from dbn.training.contrastive import ContrastiveDivergence
+from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence
 from dbn.training.examples import Examples, Study
 from dbn.training.learning import LayerSettings
 from dbn.training.session import Session
@@ -63,3 +63,36 @@ def test_up_down_unties_the_weights_and_raises_the_exact_likelihood(method, clas
     up_down(net, Study(Examples(Rows.of(rows), labels)), settings, Session())
     assert dbn_table(net).log_probability(rows).mean() > before + 0.5
     assert not net.directed[0].is_tied
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
+def test_the_discriminative_weight_adds_the_gradient_of_the_known_labels(
+    persistent, visible, kernel_path, generator
+):
+    net = random_dbn([5, 4], generator, classes=3, visible=visible)
+    rows, labels = torch.rand(8, 5, generator=generator).round(), torch.eye(3)[torch.arange(8) % 3]
+    labels[6:] = math.nan
+
+    def update(weight):
+        def step(model, optimizer):
+            settings = LayerSettings(centered=False)
+            if persistent:
+                top = PersistentDivergence(model.top, settings, 8, has_gaps=True)
+            else:
+                top = ContrastiveDivergence(model.top, settings, classes=3, has_gaps=True)
+            top.deviation, top.discriminative_weight = None, weight
+            top.step(torch.cat([rows, labels], 1), optimizer, 0, torch.Generator().manual_seed(1))
+
+        return step_taken(net, step)
+
+    def known_labels(model):
+        each = [torch.cat([rows[:6], label.expand(6, 3)], 1).double() for label in torch.eye(3)]
+        scores = torch.stack([-model.top.free_energy(row) for row in each], 1)
+        return 7 * (scores.log_softmax(1) * labels[:6]).sum() / 8
+
+    plain, expected = update(0.0), autograd_of(net, known_labels)
+    added = {name: change - plain[name] for name, change in update(7.0).items()}
+    expected.pop("top.visible.log_scale", None)
+    assert len(expected) == 3
+    assert_same_gradient(added, expected, 1e-4)
