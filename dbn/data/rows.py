@@ -82,9 +82,9 @@ class Rows:
 
         return Rows(self.count + other.count, self.width, take, self.has_gaps or other.has_gaps)
 
-    def cached(self) -> "Rows":
-        """The same rows, computed once if they fit in 256 MB."""
-        if self.count * self.width > _CACHE_VALUES:
+    def cached(self, *, is_costly: bool = False) -> "Rows":
+        """The same rows, computed once if they fit in 256 MB, or in twice that if they are costly."""
+        if self.count * self.width > _CACHE_VALUES * (1 + is_costly):
             return self
         return Rows.of(self.tensor())
 

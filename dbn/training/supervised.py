@@ -171,7 +171,9 @@ def _fit(
     def prepared(examples: Examples) -> Rows:
         if examples.inputs.has_gaps or any(network.feedback):
             width = network.n_inputs + sum(network.feedback)
-            examples = examples.through(lambda rows: network.inputs(generative, rows), width).cached()
+            inputs = examples.inputs.map(lambda rows: network.inputs(generative, rows), width)
+            # Mean field costs as much as the update that it feeds.
+            examples = replace(examples, inputs=inputs.cached(is_costly=any(network.feedback)))
         return examples.with_targets()
 
     assert study.train.targets is not None
