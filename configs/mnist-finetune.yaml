@@ -15,5 +15,5 @@ stages:
         - {}
         - {}
         - {epochs: 10, learning_rate: 0.004, sparsity_target: 0.03, weight_decay: 0.00005}
-  - finetune: {epochs: 60, dropout: 0.4, input_dropout: 0.4, learning_rate: 0.001, weight_decay: 0, compare: true}
+  - finetune: {epochs: 90, dropout: 0.3, input_dropout: 0.45, learning_rate: 0.0025, weight_decay: 0, compare: true}
   - evaluate: {likelihood: false}

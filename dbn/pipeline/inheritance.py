@@ -76,18 +76,20 @@ def warn_of_other_split(source: dict[str, Any], ours: dict[str, Any]) -> None:
 
 def rbm_to_grow(source: DBN, hidden: Sequence[Units], stages: Sequence[str]) -> RBM:
     """The source's only RBM, as the lowest layer of a DBM with these hidden layers."""
-    if source.layers or "pretrain" in stages:
+    own = source.top.hidden_units
+    if source.layers or source.classes or own.name != "bernoulli":
         raise DBNError(
-            "model.start_from was pretrained without a DBM's doubling, so it cannot be composed into one. "
-            "Either pretrain in this run, or start from a single RBM and leave pretrain out."
+            "model.start_from cannot be composed into a DBM, which grows only from a single RBM with "
+            "bernoulli hidden units and no label units. Remove model.start_from, and pretrain in this run."
         )
-    (own,) = source.layer_units[1:]
-    if own.spec() != hidden[0].spec():
+    if "pretrain" in stages:
+        raise DBNError("A DBM that grows from model.start_from needs no pretraining, so leave pretrain out.")
+    if len(hidden) < 2 or own.spec() != hidden[0].spec():
         raise DBNError(
-            f"model.start_from: that run's RBM has {own.size} {own.name} hidden units, "
-            "so model.hidden must start with the same."
+            f"model.start_from: that run's RBM has {own.size} hidden units. List those and then the DBM's "
+            f"new layers in model.hidden, as in [{own.size}, {own.size}]."
         )
-    return _top_without_labels(source) if source.classes else source.to_rbms()[0]
+    return source.to_rbms()[0]
 
 
 def inherit_dbm(source: DBM, hidden: Sequence[Units], same_labels: bool, wants_labels: bool) -> DBM:

@@ -96,16 +96,25 @@ def test_a_run_starts_from_another_runs_stack(tmp_path):
 
 @pytest.mark.parametrize(("visible", "labels"), [("bernoulli", True), ("gaussian", False)])
 def test_a_dbm_grows_from_another_runs_rbm(visible, labels, tmp_path):
-    source = run(tiny("pretrain", hidden=[8], labels=labels), **{"model.visible": visible})
+    source = run(tiny("pretrain", hidden=[8], labels=False), **{"model.visible": visible})
     source.save(tmp_path / "source.safetensors")
     start = {"model.start_from": str(tmp_path / "source.safetensors")}
     grown = run(tiny({"dbm": {"epochs": 1, "learning_rate": 1e-9}}, hidden=[8, 5], labels=labels), **start)
     assert isinstance(grown.model, dbn.DBM)
     assert np.allclose(grown.transform(IMAGES, layer=1), source.transform(IMAGES), atol=0.02)
-    with pytest.raises(dbn.DBNError, match="has 8 bernoulli hidden units"):
-        run(tiny("dbm", hidden=[7, 5]), **start)
+    for hidden in ([7, 5], [8]):
+        with pytest.raises(dbn.DBNError, match="has 8 hidden units"):
+            run(tiny("dbm", hidden=hidden), **start)
     with pytest.raises(dbn.DBNError, match="leave pretrain out"):
         run(tiny("pretrain", "dbm", hidden=[8, 5]), **start)
+
+
+@pytest.mark.parametrize(("units", "labels"), [("bernoulli", True), ("relu", False)])
+def test_a_dbm_does_not_grow_from_an_rbm_whose_density_it_would_lose(units, labels, tmp_path):
+    path = tmp_path / "source.safetensors"
+    run(tiny("pretrain", hidden=[{"size": 8, "units": units}], labels=labels)).save(path)
+    with pytest.raises(dbn.DBNError, match="cannot be composed"):
+        run(tiny("dbm", hidden=[8, 5]), **{"model.start_from": str(path)})
 
 
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
