@@ -41,7 +41,7 @@ def density(name, published, *overrides):
 
 
 ROWS = [
-    Row("Hybrid DBN, by free energy", "1.25%", "mnist-hybrid", "error"),
+    Row("Hybrid DBN with a label term, by free energy", "1.25%", "mnist-hybrid", "error"),
     Row("DBN, fine-tuned", "0.92%; 1.14% without dropout", "mnist-finetune", "error"),
     Row(
         "The same network without pretraining",
@@ -54,7 +54,7 @@ ROWS = [
     Row("RBM, 500 hidden", "−86.34; best known −84.6", "mnist-rbm", "log_likelihood"),
     Row("DBN 500-2000, bound", "−86.22", "mnist-dbn", "log_likelihood"),
     Row("The same, importance-weighted", "−84.55 estimated", "mnist-dbn", "log_likelihood", evaluation=1),
-    Row("DBM 500-1000, bound", "−84.62", "mnist-dbm", "log_likelihood"),
+    Row("DBM 500-1000 grown from the RBM, bound", "−84.62", "mnist-dbm", "log_likelihood"),
     density("mushrooms", "−13.17"),
     density("dna", "−90.15", "pretrain.weight_decay=0.003"),
     density("nips", "−270.70", "pretrain.weight_decay=0.06"),
