@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -12,6 +13,16 @@ def seeded(seed: int, *purpose: object, device: torch.device | str = "cpu") -> G
     """A stream of its own for each purpose, so that no part of a run shifts the draws of another."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
     return Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+
+
+def subsample(total: int, count: int) -> Tensor:
+    """At most `count` of `total` positions, in order, the same at every call.
+
+    They are random, because evenly spaced rows of data that cycles through its kinds are all alike.
+    """
+    if count >= total:
+        return torch.arange(total)
+    return torch.from_numpy(np.sort(np.random.default_rng(0).choice(total, count, replace=False)))
 
 
 def given_or_fresh(generator: Generator | None, device: torch.device | str = "cpu") -> Generator:

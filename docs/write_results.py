@@ -9,8 +9,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbn.pipeline.config import load_config
-from dbn.pipeline.overrides import parse_overrides
+from dbn.pipeline.config.overrides import parse_overrides
+from dbn.pipeline.config.schema import load_config
 
 PAGE = Path(__file__).with_name("results.md")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from dbn.data import DataSettings
 from dbn.data.settings import Window
-from dbn.pipeline.config import Config, Stage
+from dbn.pipeline.config.schema import Config, Stage
 from dbn.ratings import config as ratings
 from dbn.training.architecture import HiddenLayer, ModelSettings
 from dbn.training.plan import LoopSettings

@@ -10,7 +10,7 @@ import torch
 import yaml
 from runs import birds, succeeds
 
-from dbn.pipeline.config import build_config
+from dbn.pipeline.config.schema import build_config
 from dbn.ratings.config import is_ratings_config, load_ratings_config
 
 ROOT = Path(__file__).parents[1]

@@ -4,8 +4,8 @@ import pytest
 from runs import QUICK_EVALUATE, QUICK_SAMPLE
 
 import dbn
-from dbn.pipeline.config import load_config
-from dbn.pipeline.recipes import recipe_paths, recipe_summary
+from dbn.pipeline.config.recipes import recipe_paths, recipe_summary
+from dbn.pipeline.config.schema import load_config
 
 
 def shrunk(config):

@@ -106,8 +106,8 @@ def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **c
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="A setting of the evaluate stage.")
 def evaluate(run: str, data: str | None, as_json: bool, changes: tuple[str, ...]) -> None:
     """Measure errors and likelihood, on DATA or on the run's held-out rows."""
+    from dbn.pipeline.config.overrides import parse_overrides
     from dbn.pipeline.evaluation import summary_lines
-    from dbn.pipeline.overrides import parse_overrides
 
     settings = {key.removeprefix("evaluate."): value for key, value in parse_overrides(list(changes)).items()}
     results = dbn.load(run, device="auto").evaluate(data, **settings)

@@ -7,7 +7,7 @@ import click
 
 import dbn
 from dbn.errors import DBNError
-from dbn.pipeline.recipes import find_recipe, recipe_paths, recipe_summary
+from dbn.pipeline.config.recipes import find_recipe, recipe_paths, recipe_summary
 
 _INTERRUPTED = 130
 
@@ -27,7 +27,7 @@ def train(
     KEY=VALUE changes one setting, such as pretrain.epochs=5 or model.hidden=[64,64].
     """
     try:
-        from dbn.pipeline.overrides import parse_overrides
+        from dbn.pipeline.config.overrides import parse_overrides
 
         changes = parse_overrides(list(overrides))
         dbn.train(config, out=out, overrides=changes, resume=resume, overwrite=overwrite, quiet=quiet)
@@ -69,7 +69,7 @@ def init(
     columns = {role: name for role in ("user", "item", "rating") if (name := roles[role]) is not None}
     if columns and (target or not {"user", "item"} <= set(columns)):
         raise DBNError("A recommender takes --user and --item, perhaps --rating, and no --target.")
-    from dbn.pipeline.starter import starter_config
+    from dbn.pipeline.template import starter_config
     from dbn.ratings.starter import starter_ratings_config
 
     if columns:

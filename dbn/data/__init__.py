@@ -1,14 +1,14 @@
 """From files and Python objects to encoded rows, and back."""
 
 from dbn.data.dataset import Dataset, as_dataset
-from dbn.data.encoder import Encoder
-from dbn.data.fitting import encoder_from_dict, fit_encoder
+from dbn.data.encoders.base import Encoder
+from dbn.data.encoders.fitting import encoder_from_dict, fit_encoder
+from dbn.data.encoders.targets import TargetEncoder, fit_target
+from dbn.data.readers.tables import read_table
 from dbn.data.rows import Rows
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_dataset
 from dbn.data.splits import Splits, load_splits, split_dataset
-from dbn.data.tables import read_table
-from dbn.data.targets import TargetEncoder, fit_target
 from dbn.data.windows import windowed
 from dbn.data.writing import write_table
 

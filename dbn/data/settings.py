@@ -38,6 +38,35 @@ class Window(Settings):
     """The number of steps from one window to the next."""
 
 
+# YAML reads a column called 2024 as a number.
+Column = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+
+
+class RatingColumns(Settings):
+    """The columns of a long file, which has one line for each rating."""
+
+    user: Column
+    """The column of user ids."""
+    item: Column
+    """The column of item ids."""
+    rating: Column | None = None
+    """The column of ratings; without one, a line only says that the user took the item."""
+    scale: tuple[float, float] | None = None
+    """The lowest and the highest rating, such as [1, 5]; a rating outside them is an error."""
+
+    @property
+    def names(self) -> list[str]:
+        return [self.user, self.item, *([] if self.rating is None else [self.rating])]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "RatingColumns":
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("user, item and rating should be different columns")
+        if self.scale and (self.rating is None or self.scale[0] >= self.scale[1]):
+            raise ValueError("scale should be [lowest, highest], and needs a rating column")
+        return self
+
+
 Source = Location | Files
 
 

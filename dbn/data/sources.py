@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import named
-from dbn.data.arrays import IMAGE_SUFFIXES, image_files, read_idx, read_images, read_npy, read_npz
 from dbn.data.cells import Lookup, suggestion
 from dbn.data.dataset import Dataset, as_inputs, as_targets, default_names, dense_chunks
+from dbn.data.readers.arrays import IMAGE_SUFFIXES, image_files, read_idx, read_images, read_npy, read_npz
+from dbn.data.readers.tables import TABLE_SUFFIXES, format_of, read_table
 from dbn.data.settings import NAMED_SETS, DataSettings, Files, Source, shared_folder
-from dbn.data.tables import TABLE_SUFFIXES, format_of, read_table
 from dbn.data.windows import windowed
 from dbn.errors import DBNError
 

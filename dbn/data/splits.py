@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from dbn.data.dataset import Dataset
+from dbn.data.encoders.targets import choose_task
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
-from dbn.data.targets import choose_task
 from dbn.data.windows import overlap, windowed
 from dbn.errors import DBNError
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dbn.data.cells import is_number
-from dbn.data.tables import format_of, require_extra
+from dbn.data.readers.tables import format_of, require_extra
 from dbn.errors import DBNError
 
 _FORMULA = re.compile(r"\s*[=+@-].", re.DOTALL)

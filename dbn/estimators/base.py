@@ -1,7 +1,6 @@
 """What the estimators share: their arguments as a config, and scikit-learn's rules for inputs."""
 
 import secrets
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -16,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dbn.data import Dataset, split_dataset
 from dbn.data.dataset import as_inputs
-from dbn.errors import DBNError, DBNWarning
+from dbn.devices import choose_device
+from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference import unit_health
 from dbn.pipeline import stages
-from dbn.pipeline.config import build_config
+from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.fitted import Fitted
-from dbn.pipeline.run import choose_device
 from dbn.training.session import Session
 
 VALID_FRACTION = 0.1
@@ -128,7 +127,7 @@ class DBNEstimator(BaseEstimator):
     def _doubts(self, dataset: Dataset) -> Iterator[str]:
         fitted = self.fitted_
         count = min(len(dataset), _HEALTH_ROWS)
-        with warnings.catch_warnings(action="ignore", category=DBNWarning):
+        with caught_warnings(silent=True):
             rows = fitted.rows_of(dataset.subset(np.arange(count) * len(dataset) // count))
         for layer, (below, units) in enumerate(pairwise(fitted.model.layer_units), 1):
             health = unit_health(
@@ -170,7 +169,7 @@ class DBNEstimator(BaseEstimator):
         if self.fitted_.is_generative and not stream:
             messages += self._doubts(dataset)
         for message in messages:
-            warnings.warn(message, DBNWarning, stacklevel=3)
+            warn(message)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""

@@ -1,7 +1,6 @@
 """The likelihood of data, and log Z: exact where that is affordable, else estimated or bounded."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.inference import belief, boltzmann, exact
 from dbn.inference.ais import annealed_partition
 from dbn.inference.chains import data_states
@@ -199,7 +198,7 @@ def estimate_likelihood(
 
 def _warned(estimate: Estimate) -> Estimate:
     for doubt in estimate.doubts:
-        warnings.warn(doubt, DBNWarning, stacklevel=3)
+        warn(doubt)
     return estimate
 
 

@@ -1,7 +1,6 @@
 """The deep Boltzmann machine of Salakhutdinov and Hinton (2009)."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn import kernels
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.models.bipartite import Bipartite
 from dbn.models.checks import as_rows, check_label, check_weight_count
 from dbn.models.generative import Generative
@@ -143,11 +142,9 @@ class DBM(Generative):
             visible, labels, tolerance=tolerance, max_iterations=max_iterations, damping=damping
         )
         if stuck := (~result.converged).nonzero()[:, 0].tolist():
-            warnings.warn(
+            warn(
                 f"Mean field did not converge in {len(stuck)} of {len(result.converged)} rows (such as "
-                f"{stuck[:10]}). Raise max_iterations, now {max_iterations}.",
-                DBNWarning,
-                stacklevel=2,
+                f"{stuck[:10]}). Raise max_iterations, now {max_iterations}."
             )
         return result.means[1 : len(self.layer_units)]
 

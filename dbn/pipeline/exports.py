@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import read_dataset, read_table, write_table
-from dbn.data.tables import TABLE_SUFFIXES, format_of
+from dbn.data.readers.tables import TABLE_SUFFIXES, format_of
 from dbn.errors import DBNError
+from dbn.files import atomically
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.sampling import SampleSettings, chain_frames
 from dbn.ratings.recommender import Recommender
-from dbn.storage.files import atomically
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500

@@ -1,7 +1,6 @@
 """A trained model that takes raw data."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +24,7 @@ from dbn.data import (
 from dbn.data.cells import listed
 from dbn.data.rows import joined
 from dbn.data.sources import series_windows
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.inference import complete, row_scores
 from dbn.inference.inputs import bottom_layer
 from dbn.models import DBN, Generative
@@ -33,11 +32,11 @@ from dbn.models.autoencoder import Autoencoder
 from dbn.models.checks import as_rows
 from dbn.models.network import Network
 from dbn.pipeline import explanations
-from dbn.pipeline.complaints import validated
 from dbn.pipeline.encoding import encoded_rows
 from dbn.pipeline.evaluation import EvaluateSettings, chosen_split, evaluate
 from dbn.pipeline.sampling import SampleSettings, draw
 from dbn.randomness import given_or_fresh, seeded
+from dbn.validation import validated
 
 
 @dataclass(eq=False, repr=False)
@@ -161,7 +160,7 @@ class Fitted:
             )
         if rows.has_gaps and (blank := int(self._over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
             message = f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses."
-            warnings.warn(message, DBNWarning, stacklevel=3)
+            warn(message)
         network = source and getattr(self, source)
         if not network:
             return self._over(rows, self.model.predict_proba)
@@ -264,9 +263,9 @@ class Fitted:
         results |= evaluate(self, dataset, chosen, self.generator(self.config["seed"], "evaluate"))
         if self.can_predict and self.target and "predicted_by" not in results:
             message = f"No row has a value of {listed(self.target.names)}, so predictions are not measured."
-            warnings.warn(message, DBNWarning, stacklevel=2)
+            warn(message)
         for doubt in results.get("log_likelihood", {}).get("doubts", ()):
-            warnings.warn(doubt, DBNWarning, stacklevel=2)
+            warn(doubt)
         return results
 
     def explain(self, data: Any, *, layer: int = 1, top: int = 5) -> pd.DataFrame:

@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from dbn.errors import DBNError
-from dbn.pipeline.yaml_text import read_yaml
+from dbn.files import atomically
+from dbn.pipeline.config.yaml_text import read_yaml
 from dbn.storage.checkpoints import begun_stages
-from dbn.storage.files import atomically
 
 _OUTPUTS = ("model.safetensors", "report.html", "samples.csv", "samples.npy", "samples.png")
 

@@ -1,7 +1,6 @@
 """Starting a run from the generative model of another."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 import torch
 
 from dbn.data import Encoder, TargetEncoder
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.models import DBM, DBN, RBM
 from dbn.units import Units
 
@@ -65,12 +64,10 @@ def warn_of_other_split(source: dict[str, Any], ours: dict[str, Any]) -> None:
     keys = ("target", "valid_fraction", "test_fraction")
     is_same_split = source["seed"] == ours["seed"] and all(theirs[key] == data[key] for key in keys)
     if theirs["train"] == data["train"] and data["test_fraction"] and not is_same_split:
-        warnings.warn(
+        warn(
             "model.start_from was trained on the same data with another split, so it has seen some of this "
             f"run's test rows. For honest figures use its seed ({source['seed']}), target and fractions, or "
-            "keep the test rows in a file of their own.",
-            DBNWarning,
-            stacklevel=2,
+            "keep the test rows in a file of their own."
         )
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from dbn import __version__
 from dbn.data import TargetEncoder, encoder_from_dict
 from dbn.errors import DBNError
+from dbn.files import write_tensors
 from dbn.pipeline.fitted import Fitted
 from dbn.storage.blueprints import blueprint, rebuild
-from dbn.storage.files import write_tensors
 
 _PARTS = ("model", "network", "scratch_network", "autoencoder")
 

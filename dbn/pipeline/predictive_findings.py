@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from dbn.data import Dataset
-from dbn.data.targets import choose_task
+from dbn.data.encoders.targets import choose_task
 from dbn.inference.inputs import at_most
 from dbn.pipeline.evaluation import squared_error
 from dbn.pipeline.fitted import Fitted

@@ -6,7 +6,7 @@ from dbn.data import Splits
 from dbn.errors import DBNError
 from dbn.inference.likelihood import check_summable
 from dbn.models import RBM
-from dbn.pipeline.config import Config
+from dbn.pipeline.config.schema import Config
 from dbn.pipeline.evaluation import NO_FIRST_RBM, chosen_split
 from dbn.pipeline.fitted import Fitted
 from dbn.training.examples import Study

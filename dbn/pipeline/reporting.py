@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dbn.errors import DBNWarning
+from dbn.errors import DBNWarning, warn
 from dbn.inference import diagnose
 from dbn.models import DBM
 from dbn.pipeline import generative_findings, predictive_findings
@@ -45,7 +45,7 @@ def write_outputs(
     findings.warnings += fresh
     write_report(findings, folder.report, folder.plots)
     for warning in fresh:
-        warnings.warn(warning, DBNWarning, stacklevel=2)
+        warn(warning)
 
 
 def _kind_of(fitted: Fitted) -> str:

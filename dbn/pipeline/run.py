@@ -1,6 +1,5 @@
 """`dbn.train` and `dbn.load`."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +9,10 @@ from typing import Any
 import torch
 
 from dbn.data import load_splits
+from dbn.devices import choose_device
 from dbn.errors import DBNError, DBNWarning
-from dbn.pipeline.config import build_config, load_config, read_source
+from dbn.files import read_tensors
+from dbn.pipeline.config.schema import build_config, load_config, read_source
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.folder import RunFolder
 from dbn.pipeline.model_file import restore_fitted
@@ -22,22 +23,9 @@ from dbn.ratings.config import is_ratings_config, load_ratings_config
 from dbn.ratings.recommender import Recommender, restore_recommender
 from dbn.ratings.run import train_recommender
 from dbn.storage.checkpoints import CheckpointFolder
-from dbn.storage.files import read_tensors
 from dbn.training.session import Session
 
 _MOST_COLUMNS_SHOWN = 40
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    kind, _, number = name.partition(":")
-    if kind not in ("auto", "cuda") or not (number or "0").isdecimal():
-        raise DBNError(f"device is {name!r}, but should be auto, cpu, cuda or such as cuda:1.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise DBNError(f"device is {name}, but torch finds {torch.cuda.device_count()} GPUs. Set it to cpu.")
-    return torch.device("cuda", index)
 
 
 def load(path: str | Path, *, device: str = "cpu") -> Any:

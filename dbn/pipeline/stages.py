@@ -1,7 +1,6 @@
 """Runs the stages of a config on splits of data. YAML and the estimators both come through here."""
 
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +9,9 @@ import pandas as pd
 from torch import Tensor
 
 from dbn.data import Splits, TargetEncoder, fit_encoder, fit_target
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.models import DBM, DBN, RBM, Generative
-from dbn.pipeline.config import Config
+from dbn.pipeline.config.schema import Config
 from dbn.pipeline.encoding import build_study
 from dbn.pipeline.evaluation import EvaluateSettings, chosen_split, evaluate
 from dbn.pipeline.fitted import Fitted
@@ -194,7 +193,7 @@ class Pipeline:
             {"stage": session.stage, "seconds": round(time.monotonic() - started, 2)} | results
         )
         for doubt in results.get("log_likelihood", {}).get("doubts", ()):
-            warnings.warn(doubt, DBNWarning, stacklevel=2)
+            warn(doubt)
 
     def _sample(self, settings: SampleSettings, session: Session) -> None:
         if session.ranks.is_first:

@@ -14,16 +14,16 @@ from torch import Tensor
 
 from dbn import __version__
 from dbn.data.cells import listed, shown
-from dbn.errors import DBNError
-from dbn.pipeline.complaints import validated
+from dbn.data.ratings import PAIR, id_text, load_ratings, read_columns, read_ratings
+from dbn.errors import DBNError, warn
+from dbn.files import write_tensors
 from dbn.ratings.config import RatingsConfig, RatingsEvaluate, build_ratings_config
 from dbn.ratings.evaluation import evaluate
 from dbn.ratings.matrix import Matrix
 from dbn.ratings.ranking import Ranker
-from dbn.ratings.reading import PAIR, id_text, load_ratings, read_columns, read_ratings, warn
 from dbn.ratings.scale import IMPLICIT, Scale
 from dbn.ratings.system import Coded, System
-from dbn.storage.files import write_tensors
+from dbn.validation import validated
 
 NOT_FOR_RATINGS = "This is a ratings run, which can only recommend, predict and evaluate."
 

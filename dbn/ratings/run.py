@@ -7,12 +7,12 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from dbn.errors import DBNError
+from dbn.data.ratings import load_ratings
+from dbn.errors import DBNError, warn
 from dbn.pipeline.folder import RunFolder
 from dbn.pipeline.progress import Progress
 from dbn.ratings.config import RatingsConfig, build_ratings_config
 from dbn.ratings.evaluation import evaluate
-from dbn.ratings.reading import load_ratings, warn
 from dbn.ratings.recommender import Recommender, held_out_split
 from dbn.ratings.training import check_pretraining, pretrain
 from dbn.storage.checkpoints import CheckpointFolder

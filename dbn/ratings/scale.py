@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbn.errors import DBNError
-from dbn.ratings.reading import warn
+from dbn.errors import DBNError, warn
 
 MAX_LEVELS = 21
 

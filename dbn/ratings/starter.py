@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from dbn.data.ratings import read_ratings
 from dbn.ratings.config import build_ratings_config
-from dbn.ratings.reading import read_ratings
 from dbn.ratings.recommender import Recommender
 
 _RATINGS_FOR_A_TEST_SPLIT = 1000

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dbn.storage.files import atomically
+from dbn.files import atomically
 
 Shape = tuple[int, ...]
 Limits = tuple[float, float]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dbn.errors import DBNError
-from dbn.storage.files import read_tensors, write_tensors
+from dbn.files import read_tensors, write_tensors
 from dbn.training.session import Snapshot
 
 

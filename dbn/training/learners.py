@@ -1,11 +1,10 @@
 """Which learner suits which RBM."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.models import RBM
 from dbn.ranks import Ranks
 from dbn.training.chainless import (
@@ -123,11 +122,9 @@ def warn_of_idle_settings(layers: Sequence[tuple[LayerSettings, str]]) -> None:
         default = LayerSettings.model_fields[name].default
         methods = {method for settings, method in layers if getattr(settings, name) != default}
         if methods and not methods & set(readers):
-            warnings.warn(
+            warn(
                 f"pretrain.{name} had no effect: the method was {' and '.join(sorted(methods))}. Set "
-                f"pretrain.method to {' or '.join(readers)}.",
-                DBNWarning,
-                stacklevel=3,
+                f"pretrain.method to {' or '.join(readers)}."
             )
 
 

@@ -1,16 +1,15 @@
 """Fine-tuning: the unrolled stack learns to predict the target."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Literal
 
 import torch
 from torch import Generator, Tensor
 
+from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.rows import Rows
-from dbn.data.targets import TargetEncoder
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 from dbn.models import Generative
 from dbn.models.network import Network
 from dbn.settings import Fraction, Positive, Whole
@@ -231,9 +230,7 @@ def _warn_if_constant(
             "it found nothing in the inputs that tells the target. Raise the fine-tuning epochs, or leave "
             "learning_rate and weight_decay at auto"
         )
-    warnings.warn(
-        f"The network predicts the same for every training row, because {cause}.", DBNWarning, stacklevel=2
-    )
+    warn(f"The network predicts the same for every training row, because {cause}.")
 
 
 @torch.no_grad()

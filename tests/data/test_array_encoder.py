@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy import sparse
 
-from dbn.data import DataSettings, dataset, encoder_from_dict, fit_encoder, fitting
+from dbn.data import DataSettings, dataset, encoder_from_dict, fit_encoder
+from dbn.data.encoders import fitting
 from dbn.errors import DBNError, DBNWarning
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,7 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from dbn.data import DataSettings, fit_encoder, read_table, tables, write_table
+from dbn.data import DataSettings, fit_encoder, read_table, write_table
+from dbn.data.readers import tables
 from dbn.errors import DBNError, DBNWarning
 
 CLEAN = "city,mass,count\nKöln,1.5,3\nBonn,,1200\nKöln,1234.25,5\n"

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from dbn import DBNError
-from dbn.pipeline.config import build_config, load_config
-from dbn.pipeline.overrides import parse_overrides
+from dbn.pipeline.config.overrides import parse_overrides
+from dbn.pipeline.config.schema import build_config, load_config
 
 CLEAN = "data:\n  train: digits\nstages:\n  - pretrain: {learning_rate: 0.001, epochs: 10}\n  - evaluate\n"
 

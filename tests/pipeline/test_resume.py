@@ -7,8 +7,8 @@ import pytest
 from runs import QUICK_EVALUATE, QUICK_SAMPLE, assert_same_tensors, tiny
 
 import dbn
+from dbn.files import read_tensors
 from dbn.pipeline.progress import Progress
-from dbn.storage.files import read_tensors
 
 PRETRAIN = {"pretrain": {"epochs": 3, "propagate": "samples", "layers": [{"method": "tempering"}, {}]}}
 FINETUNE = {"finetune": {"epochs": 3, "dropout": 0.3, "warmup_epochs": 2, "compare": True, "patience": 5}}

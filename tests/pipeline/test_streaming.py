@@ -5,7 +5,7 @@ from runs import QUICK_EVALUATE, QUICK_SAMPLE, tiny
 from scipy import sparse
 
 from dbn.data import as_dataset, split_dataset
-from dbn.pipeline.config import build_config
+from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.stages import fit
 from dbn.training.session import Session
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dbn import DBNError, DBNWarning
+from dbn.data.ratings import read_ratings
 from dbn.ratings.config import RatingsData
-from dbn.ratings.reading import read_ratings
 from dbn.ratings.scale import MAX_LEVELS, Scale
 
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import dbn
-from dbn.storage.files import FORMAT_VERSION, atomically, read_tensors
+from dbn.files import FORMAT_VERSION, atomically, read_tensors
 
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(str(HERE / "write_fixtures.py"))

@@ -12,10 +12,10 @@ from runs import birds, tiny
 
 import dbn
 from dbn.data import as_dataset, split_dataset
-from dbn.pipeline.config import build_config
+from dbn.files import FORMAT_VERSION
+from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.progress import Progress
 from dbn.pipeline.stages import fit
-from dbn.storage.files import FORMAT_VERSION
 from dbn.training import loop
 from dbn.training.session import Session
 

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,9 @@ import pandas as pd
 
 from dbn.data.cells import is_gap_among_numbers, listed, looks_numeric, shown
 from dbn.data.dataset import default_names
-from dbn.data.notation import clean, typed_table
+from dbn.data.readers.notation import clean, typed_table
 from dbn.data.settings import DataSettings
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx", ".xlsm")
@@ -227,7 +226,7 @@ def _starts_with_names(path: Path, head: list[list[str]], settings: DataSettings
         return len(new_words) > len(repeated_words)
     if new_words and body:
         message = f"The first row of {path} is read as data. If it names the columns, set data.header: true."
-        warnings.warn(message, DBNWarning, stacklevel=2)
+        warn(message)
     return False
 
 

@@ -1,6 +1,5 @@
 """The encoder that gives each column its own units and scaling."""
 
-import warnings
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -12,12 +11,20 @@ import torch
 from torch import Tensor
 
 from dbn.data.cells import GAPS, Lookup, cell_name, distinct, listed, spelling, to_numbers
-from dbn.data.columns import LARGEST_WHOLE, Column
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
-from dbn.data.encoder import Encoder, description, gap_error, lazy_rows, like, warn_clipped
-from dbn.data.ranges import BOUNDS, DENSITIES, LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
+from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
+from dbn.data.encoders.columns import LARGEST_WHOLE, Column
+from dbn.data.encoders.ranges import (
+    BOUNDS,
+    DENSITIES,
+    LARGEST,
+    TOLERANCE,
+    Extent,
+    far_outside,
+    refuse_other_scale,
+)
 from dbn.data.rows import Rows
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 
 _FAMILY_ORDER = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial", "categorical")
 _MAX_DESCRIBED_COLUMNS = 200
@@ -273,10 +280,10 @@ class _Findings:
                 f"Most values of {listed(self.far)} lie over {_FAR_DEVIATIONS} deviations from the training "
                 "mean. Check that these rows are in the units of the training rows."
             )
-            warnings.warn(message, DBNWarning, stacklevel=3)
+            warn(message)
         for name, values in self.unseen.items():
             message = f"Column {name!r} has values unseen in training, treated as missing: {listed(values)}."
-            warnings.warn(message, DBNWarning, stacklevel=3)
+            warn(message)
 
 
 def _gaps(cells: pd.Series) -> np.ndarray:

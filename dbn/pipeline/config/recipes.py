@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dbn.errors import DBNError
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 # A wheel carries them inside the package; a checkout keeps them beside it.
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 

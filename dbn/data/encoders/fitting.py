@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dbn.data.array_encoder import ArrayEncoder, extent_of, require_family
 from dbn.data.cells import Lookup, is_numeric, listed, suggestion
-from dbn.data.columns import Column, fit_column
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
-from dbn.data.encoder import Encoder
-from dbn.data.ranges import BOUNDS, Extent
+from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family
+from dbn.data.encoders.base import Encoder
+from dbn.data.encoders.columns import Column, fit_column
+from dbn.data.encoders.ranges import BOUNDS, Extent
+from dbn.data.encoders.table import TableEncoder
 from dbn.data.settings import DataSettings
-from dbn.data.table_encoder import TableEncoder
 from dbn.data.windows import series_name
 from dbn.errors import DBNError
 

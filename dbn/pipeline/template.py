@@ -8,8 +8,8 @@ from typing import Any
 
 from dbn.data import DataSettings, fit_encoder, fit_target, load_splits
 from dbn.errors import DBNError
-from dbn.pipeline.complaints import validated
 from dbn.training.architecture import ModelSettings
+from dbn.validation import validated
 
 _ROWS_FOR_A_TEST_SPLIT = 200
 _MOST_COLUMNS_SHOWN = 40

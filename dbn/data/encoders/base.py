@@ -1,6 +1,5 @@
 """What every encoder offers."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from dbn.data.cells import listed
 from dbn.data.rows import Rows
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 
 
 class Encoder(ABC):
@@ -89,7 +88,7 @@ def description(rows: list[tuple[str, str, str, str]]) -> pd.DataFrame:
 def warn_clipped(names: list[str]) -> None:
     place = f" in {listed(names)}" if names else ""
     message = f"Values outside the range of the training rows were clipped to it{place}."
-    warnings.warn(message, DBNWarning, stacklevel=4)
+    warn(message)
 
 
 def gap_error(place: str) -> DBNError:

@@ -13,8 +13,16 @@ from torch import Tensor
 
 from dbn.data.cells import to_numbers
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
-from dbn.data.encoder import Encoder, description, gap_error, lazy_rows, like, warn_clipped
-from dbn.data.ranges import BOUNDS, DENSITIES, LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
+from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
+from dbn.data.encoders.ranges import (
+    BOUNDS,
+    DENSITIES,
+    LARGEST,
+    TOLERANCE,
+    Extent,
+    far_outside,
+    refuse_other_scale,
+)
 from dbn.data.rows import Rows
 from dbn.errors import DBNError
 

@@ -1,6 +1,5 @@
 """Encodes what is to be predicted: classes as one-hot rows, quantities as standard scores."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from dbn.data.cells import Lookup, cell_name, distinct, folded, holds_numbers, listed, plain, to_numbers
 from dbn.data.dataset import as_targets
-from dbn.errors import DBNError, DBNWarning
+from dbn.errors import DBNError, warn
 
 _MAX_GUESSED_CLASSES = 20
 _MAX_CLASSES = 10_000
@@ -148,11 +147,9 @@ def _classes(column: pd.Series) -> np.ndarray:
     counts = Counter(stems)
     alike = [label for label, stem in zip(classes, stems, strict=True) if counts[stem] > 1]
     if alike:
-        warnings.warn(
+        warn(
             f"The labels {listed(alike)} differ only in case, spacing or a full stop, and are kept as "
-            "separate classes. If they mean the same, spell them the same.",
-            DBNWarning,
-            stacklevel=3,
+            "separate classes. If they mean the same, spell them the same."
         )
     return classes
 

@@ -9,12 +9,11 @@ from pydantic import Field, model_validator
 
 from dbn.data import DataSettings
 from dbn.errors import DBNError
-from dbn.pipeline.complaints import validated
+from dbn.pipeline.config.overrides import apply_override, with_stage_mappings
+from dbn.pipeline.config.recipes import find_recipe
+from dbn.pipeline.config.yaml_text import read_yaml
 from dbn.pipeline.evaluation import EvaluateSettings
-from dbn.pipeline.overrides import apply_override, with_stage_mappings
-from dbn.pipeline.recipes import find_recipe
 from dbn.pipeline.sampling import SampleSettings
-from dbn.pipeline.yaml_text import read_yaml
 from dbn.settings import Settings, Whole
 from dbn.training.architecture import ModelSettings
 from dbn.training.autoencoding import AutoencoderSettings
@@ -22,6 +21,7 @@ from dbn.training.greedy import PretrainSettings
 from dbn.training.joint import JointSettings
 from dbn.training.supervised import FinetuneSettings
 from dbn.training.updown import UpDownSettings
+from dbn.validation import validated
 
 GENERATIVE_STAGES = ("pretrain", "updown", "dbm")
 MAX_STAGES = 50

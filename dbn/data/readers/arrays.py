@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dbn.data.cells import listed
-from dbn.data.tables import reading
+from dbn.data.readers.tables import reading
 from dbn.errors import DBNError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")

@@ -1,6 +1,5 @@
 """Reads long tables of ratings, and splits them."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ import pandas as pd
 import torch
 
 from dbn.data.cells import Lookup, cell_name, distinct, spelling, suggestion, to_numbers
-from dbn.data.notation import clean
-from dbn.data.tables import format_of, read_table
-from dbn.errors import DBNError, DBNWarning
+from dbn.data.readers.notation import clean
+from dbn.data.readers.tables import format_of, read_table
+from dbn.errors import DBNError, warn
 from dbn.randomness import seeded
 from dbn.ratings.config import RatingsData
 
@@ -23,10 +22,6 @@ _LARGEST_RATING = 1e15
 def id_text(value: Any) -> str:
     """Ids are compared as text, so 7 is "7" and never "007"."""
     return clean(spelling(value))
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, DBNWarning, stacklevel=3)
 
 
 def _ids(column: pd.Series) -> np.ndarray:

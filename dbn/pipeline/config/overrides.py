@@ -4,7 +4,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from dbn.errors import DBNError
-from dbn.pipeline.yaml_text import MAX_DEPTH, parse_yaml
+from dbn.pipeline.config.yaml_text import MAX_DEPTH, parse_yaml
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

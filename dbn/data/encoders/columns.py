@@ -19,7 +19,7 @@ from dbn.data.cells import (
     spelling,
     to_numbers,
 )
-from dbn.data.ranges import Extent
+from dbn.data.encoders.ranges import Extent
 from dbn.data.windows import series_name
 from dbn.errors import DBNError
 

@@ -1,0 +1,1 @@
+"""From raw rows and targets to the values of units, and back."""

@@ -1,0 +1,1 @@
+"""From YAML text and overrides to a checked config."""
