@@ -1,7 +1,7 @@
 """Raw rows and their targets, in whatever form they came."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from dbn.data.cells import to_numbers
 from dbn.errors import DBNError
 
 _CHUNK_VALUES = 2**21
@@ -56,6 +57,8 @@ class Dataset:
 
     inputs: Any
     targets: pd.DataFrame | None = None
+    weights: np.ndarray | None = None
+    """How much each row counts, as float64. `as_dataset` checks them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inputs", as_inputs(self.inputs))
@@ -81,7 +84,8 @@ class Dataset:
             inputs = LazyArray(inputs, chosen)
         else:
             inputs = inputs[chosen]
-        return Dataset(inputs, None if self.targets is None else self.targets.iloc[chosen])
+        targets = None if self.targets is None else self.targets.iloc[chosen]
+        return Dataset(inputs, targets, None if self.weights is None else self.weights[chosen])
 
     def without_labels(self, hidden: np.ndarray) -> "Dataset":
         """The same rows, with the targets missing where `hidden` is true."""
@@ -94,21 +98,36 @@ class Dataset:
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu"
         }
         targets = self.targets.astype(exact)
-        return Dataset(self.inputs, targets.mask(np.broadcast_to(hidden[:, None], targets.shape)))
+        return replace(self, targets=targets.mask(np.broadcast_to(hidden[:, None], targets.shape)))
 
 
-def as_dataset(inputs: Any, targets: Any = None) -> Dataset:
-    """Wrap a table, array, tensor, list, sparse matrix or torch Dataset, and its targets if it has any."""
-    if isinstance(inputs, Dataset):
-        return inputs if targets is None else Dataset(inputs.inputs, as_targets(targets))
-    rows = as_inputs(inputs)
-    if rows.shape[0] == 0:
+def as_dataset(inputs: Any, targets: Any = None, weights: Any = None) -> Dataset:
+    """Wrap a table, array, tensor, list, sparse matrix or torch Dataset, with any targets and row weights."""
+    dataset = inputs if isinstance(inputs, Dataset) else Dataset(inputs)
+    if len(dataset) == 0:
         raise DBNError("The data has no rows.")
-    is_torch = isinstance(inputs, torch.utils.data.Dataset)
-    if targets is None and is_torch and _example(inputs[0])[1] is not None:
-        labels: list[Any] = [_example(inputs[position])[1] for position in range(len(rows))]
+    if (
+        targets is None
+        and isinstance(inputs, torch.utils.data.Dataset)
+        and _example(inputs[0])[1] is not None
+    ):
+        labels: list[Any] = [_example(inputs[position])[1] for position in range(len(dataset))]
         targets = np.stack(labels)
-    return Dataset(rows, None if targets is None else as_targets(targets))
+    if targets is not None:
+        dataset = replace(dataset, targets=as_targets(targets))
+    return dataset if weights is None else replace(dataset, weights=_as_weights(weights, len(dataset)))
+
+
+def _as_weights(weights: Any, count: int) -> np.ndarray:
+    values = _array(weights, "weights")
+    if values.shape != (count,):
+        raise DBNError(f"The weights have shape {values.shape}. Give one for each row: shape ({count},).")
+    values = to_numbers(pd.Series(values, name="weight")).copy()
+    for row in np.flatnonzero(~(values >= 0))[:1]:
+        raise DBNError(f"The weight of data row {row + 1} is {values[row]:g}. Give a number of 0 or more.")
+    if not values.any():
+        raise DBNError("All weights are zero. Give at least one row a weight above zero.")
+    return values
 
 
 def as_inputs(inputs: Any) -> Any:

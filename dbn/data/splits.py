@@ -1,6 +1,6 @@
 """Divides the data into training, validation and test rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ def load_splits(settings: DataSettings, *, seed: int) -> Splits:
         split = role if role in found else "train"
         if split not in found or (split != role != "unlabeled" and len(found) > 1):
             raise DBNError(f"{source} has no {role} split. Remove data.{role}, or name a file there.")
-        parts[role] = Dataset(found[split].inputs) if role == "unlabeled" else found[split]
+        parts[role] = replace(found[split], targets=None) if role == "unlabeled" else found[split]
     return _complete(parts, settings, seed)
 
 
@@ -52,6 +52,9 @@ def split_dataset(dataset: Dataset, settings: DataSettings, *, seed: int) -> Spl
 def _complete(parts: dict[str, Dataset], settings: DataSettings, seed: int) -> Splits:
     if settings.window is not None:
         parts = {role: windowed(series, settings.window) for role, series in parts.items()}
+    for role, part in parts.items():
+        if part.weights is not None and not part.weights.all():
+            parts[role] = part.subset(part.weights > 0)
     train, valid, test = parts["train"], parts.get("valid"), parts.get("test")
     if settings.max_labels is not None and train.targets is None:
         raise DBNError("data.max_labels is set, but the data has no labels. Set data.target.")

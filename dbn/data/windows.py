@@ -21,6 +21,7 @@ def series_name(name: str) -> str:
 def windowed(series: Dataset, window: Window, *, forecast: bool = False) -> Dataset:
     """One row for each window, with columns `NAME[t-k]` up to `NAME[t]`, indexed by its last row.
 
+    A window has the weight of the row that holds its target, or else that of its last row.
     With `forecast` the windows reach the end of the series, and targets that lie beyond it are missing.
     """
     table = series.inputs
@@ -45,11 +46,11 @@ def windowed(series: Dataset, window: Window, *, forecast: bool = False) -> Data
         for lag in reversed(range(window.size))
     }
     inputs = pd.DataFrame(lagged, index=ends)
-    if series.targets is None:
-        return Dataset(inputs)
-    due = ends + window.horizon
-    targets = series.targets.iloc[np.minimum(due, steps - 1)]
-    return Dataset(inputs, targets.set_axis(ends)).without_labels(due >= steps)
+    due = ends + (0 if series.targets is None else window.horizon)
+    rows = np.minimum(due, steps - 1)
+    targets = None if series.targets is None else series.targets.iloc[rows].set_axis(ends)
+    weights = None if series.weights is None else series.weights[rows]
+    return Dataset(inputs, targets, weights).without_labels(due >= steps)
 
 
 def overlap(window: Window, *, has_target: bool) -> int:
