@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 
 from dbn.data import DataSettings
-from dbn.data.settings import Window
+from dbn.data.settings import RatingColumns, Window
 from dbn.pipeline.config.schema import Config, Stage
 from dbn.ratings import config as ratings
 from dbn.training.architecture import HiddenLayer, ModelSettings
@@ -87,8 +87,7 @@ def page() -> str:
         settings = get_args(field.annotation)[0]
         parts.append(table(f"`{name}`", settings, LoopSettings, field.description))
     parts += [
-        table("Ratings runs: `data`", ratings.RatingsData, lead="See [Recommender](recommender.md)."),
-        table("Ratings runs: `data.ratings`", ratings.RatingColumns),
+        table("Ratings runs: `data.ratings`", RatingColumns, lead="See [Recommender](recommender.md)."),
         table("Ratings runs: `model`", ratings.RatingsModel),
         table("Ratings runs: `pretrain`", ratings.RatingsPretrain),
         table("Ratings runs: `evaluate`", ratings.RatingsEvaluate),

@@ -90,6 +90,25 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return codes, [plain(value) for value in values]
 
 
+def with_gaps(table: pd.DataFrame, gaps: list[str] | None) -> pd.DataFrame:
+    """A copy with NaN in the cells that `gaps` lists. A number matches however it is written."""
+    if gaps is None:
+        return table
+    words, numbers = {"", *map(str.strip, gaps)}, {float(gap) for gap in gaps if is_number(gap.strip())}
+    table = table.copy(deep=False)
+    for position, (_, column) in enumerate(table.items()):
+        if is_numeric(column):
+            found = column.isin(numbers).to_numpy()
+        else:
+            codes, values = distinct(column)
+            texts = map(spelling, values)
+            found = np.array([t in words or (is_number(t) and float(t) in numbers) for t in texts] + [False])
+            found = found[codes]
+        if found.any():
+            table.isetitem(position, column.mask(found).infer_objects())
+    return table
+
+
 def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
@@ -112,7 +131,7 @@ def to_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
         numbers = np.array([float(text) if is_number(text) else np.nan for text in texts] + [np.nan])[codes]
     if np.isinf(numbers).any():
         place = cell_name(column, int(np.argmax(np.isinf(numbers))))
-        raise DBNError(f"{place} is infinite (inf). Give a finite number, or leave the cell empty.")
+        raise DBNError(f"{place} is infinite (inf). Give a finite number, or list the cell in data.gaps.")
     return numbers
 
 

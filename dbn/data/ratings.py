@@ -8,15 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dbn.data.cells import Lookup, cell_name, distinct, spelling, suggestion, to_numbers
+from dbn.data.cells import Lookup, cell_name, distinct, spelling, suggestion, to_numbers, with_gaps
 from dbn.data.readers.notation import clean
 from dbn.data.readers.tables import format_of, read_table
+from dbn.data.settings import DataSettings, RatingColumns
+from dbn.data.sources import rows_in_memory
 from dbn.errors import DBNError, warn
 from dbn.randomness import seeded
-from dbn.ratings.config import RatingsData
 
 PAIR = ["user", "item"]
 _LARGEST_RATING = 1e15
+
+
+def rating_columns(data: DataSettings) -> RatingColumns:
+    assert data.ratings is not None
+    return data.ratings
 
 
 def id_text(value: Any) -> str:
@@ -45,16 +51,16 @@ def _ratings(column: pd.Series, scale: tuple[float, float] | None) -> np.ndarray
     return values
 
 
-def read_columns(source: Any, data: RatingsData, roles: Sequence[str]) -> pd.DataFrame:
+def read_columns(source: Any, data: DataSettings, roles: Sequence[str]) -> pd.DataFrame:
     """Columns named by their roles, from a file or a DataFrame: ids as text, and ratings as numbers."""
+    source, named = rows_in_memory(source), rating_columns(data)
     path = Path(source).expanduser() if isinstance(source, str | Path) else None
     if path is None and not isinstance(source, pd.DataFrame):
         raise DBNError(f"Give a DataFrame or a file's path, not a {type(source).__name__}.")
-    settings = data.for_tables()
-    table = source if path is None else read_table(path, settings)
+    table = with_gaps(source, data.gaps) if path is None else read_table(path, data)
     lookup, columns = Lookup.of(table.columns), {}
     for role in roles:
-        name = getattr(data.ratings, role)
+        name = getattr(named, role)
         if (position := lookup.find(name)) < 0:
             raise DBNError(
                 f"{path or 'The table'} has no column {name!r} (data.ratings.{role}). "
@@ -63,16 +69,16 @@ def read_columns(source: Any, data: RatingsData, roles: Sequence[str]) -> pd.Dat
         column = table.iloc[:, position]
         if path and role != "rating" and column.dtype.kind == "f" and format_of(path) != ".parquet":
             # Ids such as 1.1 and 1.10 were read as numbers. Under its name as a first cell, a column is text.
-            texts = read_table(path, settings.model_copy(update={"header": False}))
+            texts = read_table(path, data.model_copy(update={"header": False}))
             column = texts.iloc[-len(table) :, position].set_axis(table.index).rename(name)
-        columns[role] = _ratings(column, data.ratings.scale) if role == "rating" else _ids(column)
+        columns[role] = _ratings(column, named.scale) if role == "rating" else _ids(column)
     return pd.DataFrame(columns)
 
 
-def read_ratings(source: Any, data: RatingsData, ids: Sequence[str] = PAIR) -> pd.DataFrame:
+def read_ratings(source: Any, data: DataSettings, ids: Sequence[str] = PAIR) -> pd.DataFrame:
     """One row for each pair. Without a rating column, every rating is 1."""
     title = source if isinstance(source, str | Path) else "The table"
-    if data.ratings.rating is None:
+    if rating_columns(data).rating is None:
         table = read_columns(source, data, ids).assign(rating=1.0)
     else:
         table = read_columns(source, data, [*ids, "rating"])
@@ -96,8 +102,10 @@ def _without(table: pd.DataFrame, held_out: pd.DataFrame, names: tuple[str, str]
     return table[~shared]
 
 
-def load_ratings(data: RatingsData, seed: int) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+def load_ratings(data: DataSettings, seed: int) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
     """The splits that have ratings, no two of which share a pair, and the table they were cut from."""
+    if data.train is None:
+        raise DBNError("data.train is not set. Give a table of ratings.")
     whole = read_ratings(data.train, data)
     splits: dict[str, pd.DataFrame] = {}
     for name in ("test", "valid"):

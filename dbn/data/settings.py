@@ -4,15 +4,37 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
+import torch
+from pydantic import BeforeValidator, Field, StrictInt, WrapValidator, field_validator, model_validator
 
 from dbn.settings import Auto, Count, Fraction, Settings, Whole
 
 NAMED_SETS = ("digits", "mnist", "fashion-mnist")
+ROLES = ("train", "valid", "test", "unlabeled")
+IN_MEMORY = "<data in memory>"
+_READING_KEYS = ("header", "encoding", "separator", "decimal", "gaps", "sheet")
+_RATINGS_KEYS = ("train", "valid", "test", "ratings", "valid_fraction", "test_fraction", *_READING_KEYS)
 
-Location = Annotated[
-    str, Field(min_length=1), BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
-]
+
+class InMemory(str):
+    """Rows that were passed as an object. As text, and so in a stored config, it is only a placeholder."""
+
+    rows: Any
+
+    @classmethod
+    def of(cls, rows: Any) -> "InMemory":
+        source = cls(IN_MEMORY)
+        source.rows = rows
+        return source
+
+
+def _path_or_rows(value: Any, as_text: Any) -> str:
+    if hasattr(value, "shape") or isinstance(value, torch.utils.data.Dataset):
+        return value if isinstance(value, str) else InMemory.of(value)
+    return value if isinstance(value, InMemory) else as_text(str(value) if isinstance(value, Path) else value)
+
+
+Location = Annotated[str, Field(min_length=1), WrapValidator(_path_or_rows)]
 ColumnKind = Literal[
     "ignore", "real", "skewed", "binary", "categorical", "bernoulli", "gaussian", "relu", "spin", "binomial"
 ]
@@ -23,7 +45,9 @@ class Files(Settings):
 
     inputs: Location
     """The file that holds the rows."""
-    labels: Location
+    labels: Annotated[
+        Location, BeforeValidator(lambda rows: InMemory.of(rows) if type(rows) is list else rows)
+    ]
     """The file that holds one label or target for each row."""
 
 
@@ -68,13 +92,15 @@ class RatingColumns(Settings):
 
 
 Source = Location | Files
+# YAML reads -999 as a number, and null as nothing.
+Gap = Annotated[str, Field(coerce_numbers_to_str=True), BeforeValidator(lambda c: "null" if c is None else c)]
 
 
 class DataSettings(Settings):
     """Where the data is, how to read it and how to split it."""
 
     train: Source | None = None
-    """The training data: a named set, a file, a folder, or `{inputs: PATH, labels: PATH}`."""
+    """The training data: a named set, a file, a folder, `{inputs: PATH, labels: PATH}` or a Python object."""
     valid: Source | None = None
     """The validation data, which steers early stopping."""
     test: Source | None = None
@@ -85,8 +111,12 @@ class DataSettings(Settings):
     """The column to predict, or a list of them, by name or by position from 0."""
     task: Literal["auto", "classification", "regression"] = "auto"
     """Whether the target holds classes or quantities."""
+    weight: str | StrictInt | None = None
+    """The column of row weights, by name or by position. A weight of 2 counts a row twice."""
+    ratings: RatingColumns | None = None
+    """The columns of a long table of ratings; this key makes the run a ratings run."""
     valid_fraction: Fraction = 0.1
-    """The share of rows held out for validation when there is no validation data; 0 holds out none."""
+    """The share of rows held out for validation when there is no validation data; 0.05 for ratings."""
     test_fraction: Fraction = 0.0
     """The share of rows held out for testing when there is no test data."""
     max_rows: Count | None = None
@@ -107,8 +137,19 @@ class DataSettings(Settings):
     """The character between the cells of CSV files; `auto` finds a comma, semicolon, tab or bar."""
     decimal: Literal["auto", ".", ","] = "auto"
     """The decimal mark of numbers in tables."""
+    gaps: list[Gap] | None = None
+    """The cells that count as missing, in place of the usual list. An empty cell always does."""
+    sheet: Column | None = None
+    """The name of the sheet to read from a workbook; by default the first visible one."""
+    transpose: bool = False
+    """Whether the file has one line for each feature and one column for each example."""
     window: Window | None = None
     """Treat the rows as a time series and train on sliding windows over it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ratings_hold_out_less(cls, keys: Any) -> Any:
+        return {"valid_fraction": 0.05} | keys if isinstance(keys, dict) and keys.get("ratings") else keys
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -134,16 +175,38 @@ class DataSettings(Settings):
         return value
 
     @model_validator(mode="after")
-    def _rows_are_left(self) -> "DataSettings":
+    def _consistent(self) -> "DataSettings":
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("valid_fraction and test_fraction together leave no rows to train on")
+        if self.ratings:
+            for key, field in type(self).model_fields.items():
+                if key not in _RATINGS_KEYS and getattr(self, key) not in (field.default, {}):
+                    raise ValueError(f"{key} means nothing for ratings; remove it")
         return self
+
+    @property
+    def locations(self) -> list[str]:
+        """Every name, path and object in memory that rows come from."""
+        sources = filter(None, (getattr(self, role) for role in ROLES))
+        return [
+            at for one in sources for at in ((one.inputs, one.labels) if isinstance(one, Files) else (one,))
+        ]
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether any rows were passed as an object, so that a stored config cannot find them again."""
+        return IN_MEMORY in self.locations
+
+    @property
+    def targets(self) -> list[str | int]:
+        return [] if self.target is None else self.target if isinstance(self.target, list) else [self.target]
 
     def relative_to(self, folder: str | Path) -> "DataSettings":
         """A copy whose paths are absolute, taken from `folder`. Names of data sets stay names."""
 
         def absolute(location: str) -> str:
-            return str((Path(folder) / Path(location).expanduser()).resolve())
+            path = Path(folder) / Path(location).expanduser()
+            return location if location == IN_MEMORY else str(path.resolve())
 
         def moved(source: Source | None) -> Source | None:
             if isinstance(source, Files):
@@ -153,8 +216,7 @@ class DataSettings(Settings):
             is_name = not Path(absolute(source)).exists() and shared_folder(source) is not None
             return source if is_name else absolute(source)
 
-        roles = ("train", "valid", "test", "unlabeled")
-        return self.model_copy(update={role: moved(getattr(self, role)) for role in roles})
+        return self.model_copy(update={role: moved(getattr(self, role)) for role in ROLES})
 
 
 def shared_folder(name: str) -> Path | None:

@@ -1,6 +1,7 @@
 """Finds out what a name or a path stands for, and reads it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import named
-from dbn.data.cells import Lookup, suggestion
-from dbn.data.dataset import Dataset, as_inputs, as_targets, default_names, dense_chunks
+from dbn.data.cells import with_gaps
+from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks
 from dbn.data.readers.arrays import IMAGE_SUFFIXES, image_files, read_idx, read_images, read_npy, read_npz
 from dbn.data.readers.tables import TABLE_SUFFIXES, format_of, read_table
-from dbn.data.settings import NAMED_SETS, DataSettings, Files, Source, shared_folder
+from dbn.data.roles import as_labels, positions, take_columns
+from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
 from dbn.data.windows import windowed
 from dbn.errors import DBNError
 
@@ -21,33 +23,66 @@ _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "val", "validation"), "t
 _IDX_NAME = re.compile(r"idx[0-9]|[.-]idx(\.gz)?$|ubyte")
 
 
-def read_dataset(source: Source | Path, settings: DataSettings) -> Dataset:
-    """Rows to predict or evaluate. The target may be absent, and a set with splits gives its test split."""
-    parts = read_source(source, settings, needs_target=False)
+def read_dataset(source: Any, settings: DataSettings, *, width: int | None = None) -> Dataset:
+    """Rows to predict or evaluate, from a source or an object. A set with splits gives its test split.
+
+    The target and the weights may be absent. `width` is the number of input columns in training, before any
+    windows: it tells which columns a file without a header has left out.
+    """
+    source = source if isinstance(source, str | Path | Files) else InMemory.of(source)
+    parts = read_source(source, settings, needs_target=False, width=width)
     dataset = parts["test"] if "test" in parts else next(iter(parts.values()))
     return dataset if settings.window is None else windowed(dataset, settings.window, forecast=True)
 
 
-def series_windows(table: pd.DataFrame, settings: DataSettings) -> Dataset:
-    """The windows of a series in memory, as `read_dataset` gives those of a file."""
-    assert settings.window is not None
-    return windowed(_take_target(table, "The data", settings, False), settings.window, forecast=True)
+series_windows = read_dataset
 
 
-def read_source(source: Source | Path, settings: DataSettings, *, needs_target: bool) -> dict[str, Dataset]:
+def read_source(
+    source: Source | Path, settings: DataSettings, *, needs_target: bool, width: int | None = None
+) -> dict[str, Dataset]:
     """The splits that a source brings with it. A source without any is all `train`."""
-    if isinstance(source, Files):
-        parts = {"train": _read_pair(source, settings)}
-    elif source == "digits":
-        parts = named.digits()
-    else:
-        parts = _read_path(_locate(source), settings)
+    parts = {"train": _read_pair(source, settings)} if isinstance(source, Files) else _read(source, settings)
     for split, dataset in parts.items():
         if len(dataset) == 0:
             raise DBNError(f"{source} has no rows.")
-        if dataset.targets is None:
-            parts[split] = _take_target(dataset.inputs, source, settings, needs_target)
+        needs_weight = needs_target and split == "train" and source == settings.train
+        parts[split] = take_columns(dataset, source, settings, needs_target, needs_weight, width)
     return parts
+
+
+def rows_in_memory(source: Any) -> Any:
+    """The object that a source stands for, if any; else the source itself."""
+    if isinstance(source, InMemory):
+        return source.rows
+    if isinstance(source, str) and source == IN_MEMORY:
+        raise DBNError(
+            "This run's rows were in memory, and a run does not store them. Pass them again: as the data to "
+            "evaluate, or in data.train."
+        )
+    return source
+
+
+def _read(source: str | Path, settings: DataSettings) -> dict[str, Dataset]:
+    if source == IN_MEMORY:
+        parts = {"train": as_dataset(rows_in_memory(source))}
+    else:
+        parts = named.digits() if source == "digits" else _read_path(_locate(source), settings)
+    return {split: _with_gaps(dataset, source, settings) for split, dataset in parts.items()}
+
+
+def _with_gaps(dataset: Dataset, source: Any, settings: DataSettings) -> Dataset:
+    inputs = dataset.inputs
+    if settings.gaps is None:
+        return dataset
+    if isinstance(inputs, pd.DataFrame):
+        inputs = with_gaps(inputs, settings.gaps)
+    elif isinstance(inputs, np.ndarray):
+        table = with_gaps(pd.DataFrame(inputs.reshape(len(inputs), -1)), settings.gaps)
+        inputs = table.to_numpy().reshape(inputs.shape)
+    else:
+        raise DBNError(f"data.gaps needs a table or a dense array, which {source} is not. Remove that key.")
+    return replace(dataset, inputs=inputs)
 
 
 def _locate(source: str | Path) -> Path:
@@ -65,7 +100,7 @@ def _read_path(path: Path, settings: DataSettings) -> dict[str, Dataset]:
     if path.is_dir():
         return _read_folder(path, settings)
     pairs = read_npz(path) if format_of(path) == ".npz" else {"train": (_read_file(path, settings), None)}
-    parts = {split: Dataset(inputs, _labels(labels)) for split, (inputs, labels) in pairs.items()}
+    parts = {split: Dataset(inputs, as_labels(labels)) for split, (inputs, labels) in pairs.items()}
     if settings.missing != "allow":
         for dataset in parts.values():
             _refuse_gaps(path, dataset.inputs)
@@ -91,11 +126,14 @@ def _read_file(path: Path, settings: DataSettings) -> Any:
 
 
 def _read_pair(files: Files, settings: DataSettings) -> Dataset:
-    inputs = _read_path(_locate(Path(files.inputs)), settings)["train"].inputs
-    labels = _read_file(_locate(Path(files.labels)), settings)
+    inputs = next(iter(_read(files.inputs, settings).values())).inputs
+    if files.labels == IN_MEMORY:
+        labels = with_gaps(as_targets(rows_in_memory(files.labels)), settings.gaps)
+    else:
+        labels = _read_file(_locate(Path(files.labels)), settings)
     if isinstance(labels, pd.DataFrame):
         if settings.target is not None and labels.shape[1] > 1:
-            labels = _take_columns(labels, files.labels, settings)
+            labels = labels.iloc[:, positions(labels.columns, settings.targets, files.labels, "data.target")]
         elif list(labels.columns) == default_names(1):
             labels = labels.set_axis(["label"], axis=1)
     if len(labels) != inputs.shape[0]:
@@ -103,7 +141,7 @@ def _read_pair(files: Files, settings: DataSettings) -> Dataset:
             f"{files.inputs} has {inputs.shape[0]:,} rows, but {files.labels} has {len(labels):,} labels. "
             "Give one label for each row."
         )
-    return Dataset(inputs, _labels(labels))
+    return Dataset(inputs, as_labels(labels))
 
 
 def _read_folder(folder: Path, settings: DataSettings) -> dict[str, Dataset]:
@@ -137,79 +175,6 @@ def _split_candidates(entries: list[Path]) -> list[Path]:
     splits = names & {word for words in _SPLIT_NAMES.values() for word in words}
     files = [entry for entry in entries if format_of(entry) in (*TABLE_SUFFIXES, ".npy", ".npz")]
     return files + folders if len(splits) > 1 or splits == names else files
-
-
-def _labels(labels: Any) -> pd.DataFrame | None:
-    if labels is None:
-        return None
-    if isinstance(labels, pd.DataFrame):
-        return _whole_numbers_restored(labels)
-    values = np.array(labels, dtype=np.int64 if labels.dtype.kind in "iu" else None)
-    return as_targets(values).rename(columns={"target": "label"})
-
-
-def _whole_numbers_restored(targets: pd.DataFrame) -> pd.DataFrame:
-    """A gap makes a column of whole numbers float, but the label 3 should not come back as 3.0."""
-
-    def is_whole(column: pd.Series) -> bool:
-        known = column.dropna()
-        return len(known) < len(column) and bool(((known % 1 == 0) & (known.abs() < 2**53)).all())
-
-    whole = [name for name, column in targets.items() if column.dtype.kind == "f" and is_whole(column)]
-    return targets.astype(dict.fromkeys(whole, "Int64"))
-
-
-def _wanted(settings: DataSettings) -> list[str | int]:
-    target = settings.target
-    return [] if target is None else target if isinstance(target, list) else [target]
-
-
-def _positions(names: list[Any], settings: DataSettings) -> list[int]:
-    """Where each target is among the columns, or -1."""
-    lookup = Lookup.of(names)
-
-    def position(target: str | int) -> int:
-        found = lookup.find(target)
-        if found < 0 and isinstance(target, int) and -len(names) <= target < len(names):
-            return target % len(names)
-        return found
-
-    return [position(target) for target in _wanted(settings)]
-
-
-def _take_columns(table: pd.DataFrame, source: Any, settings: DataSettings) -> pd.DataFrame:
-    positions = _positions(list(table.columns), settings)
-    if -1 in positions:
-        name = _wanted(settings)[positions.index(-1)]
-        raise DBNError(f"{source} has no column {name!r} (data.target). {suggestion(name, table.columns)}")
-    if len(set(positions)) < len(positions):
-        raise DBNError("data.target names the same column twice. List each target once.")
-    return table.iloc[:, positions]
-
-
-def _take_target(inputs: Any, source: Any, settings: DataSettings, required: bool) -> Dataset:
-    if not _wanted(settings):
-        return Dataset(inputs)
-    table = inputs
-    if not isinstance(inputs, pd.DataFrame):
-        is_matrix = inputs.ndim == 2 and not sparse.issparse(inputs)
-        if not is_matrix or -1 in _positions(default_names(inputs.shape[1]), settings):
-            if required:
-                raise DBNError(
-                    f"{source} has no column {settings.target!r} (data.target). Give the position of a "
-                    "column, or the labels in a file of their own: {inputs: PATH, labels: PATH}."
-                )
-            return Dataset(inputs)
-        table = pd.DataFrame(np.asarray(inputs), columns=default_names(inputs.shape[1]))
-    if not required and -1 in _positions(list(table.columns), settings):
-        return Dataset(table)
-    targets = _take_columns(table, source, settings)
-    # A forecast reads the past of its own target.
-    is_forecast = settings.window is not None and settings.window.horizon > 0
-    rest = table if is_forecast else table.drop(columns=targets.columns)
-    if rest.shape[1] == 0:
-        raise DBNError(f"{source} has no columns besides the target. For a time series, set data.window.")
-    return Dataset(as_inputs(rest), _labels(targets))
 
 
 def _refuse_gaps(path: Path, inputs: Any) -> None:

@@ -6,44 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dbn.data.settings import DataSettings, Location, RatingColumns
+from dbn.data.settings import IN_MEMORY, DataSettings
 from dbn.errors import DBNError
 from dbn.pipeline.config.schema import overridden
-from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Settings, Whole
+from dbn.settings import Auto, Count, NonNegative, Positive, Settings, Whole
 from dbn.training.plan import StepSchedule
 from dbn.validation import validated
 
 MAX_HIDDEN = 4096
-
-
-class RatingsData(Settings):
-    """Where the ratings are, how to read them and how to split them."""
-
-    train: Location
-    """The table of training ratings."""
-    valid: Location | None = None
-    """The table of validation ratings."""
-    test: Location | None = None
-    """The table of test ratings, which are only ever evaluated."""
-    ratings: RatingColumns
-    """The columns to read; this key makes the run a ratings run."""
-    valid_fraction: Fraction = 0.05
-    """The share of ratings held out for validation when there is no validation table."""
-    test_fraction: Fraction = 0.0
-    """The share of ratings held out for testing when there is no test table."""
-    header: bool | Auto = "auto"
-    """Whether a table's first row holds the column names."""
-    encoding: str = "utf-8-sig"
-    """The text encoding of CSV files, such as `cp1252` or `utf-16`."""
-    separator: str = "auto"
-    """The character between the cells of CSV files; `auto` finds a comma, semicolon, tab or bar."""
-    decimal: Literal["auto", ".", ","] = "auto"
-    """The decimal mark of the ratings."""
-
-    def for_tables(self) -> DataSettings:
-        """The settings of the table reader, which knows a header by its `target` names."""
-        shared = self.model_dump(exclude={"train", "valid", "test", "ratings"})
-        return validated(DataSettings, shared | {"target": self.ratings.names})
 
 
 def _only_layer(hidden: Any) -> Any:
@@ -97,7 +67,7 @@ class RatingsConfig(Settings):
     """The seed of every random draw in the run."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")] = "auto"
     """`cpu`, `cuda`, `cuda:1` and so on. `auto` takes a GPU if there is one."""
-    data: RatingsData
+    data: DataSettings
     """Where the ratings are and how to read them."""
     model: RatingsModel = RatingsModel()
     """The size and the direction of the model."""
@@ -128,7 +98,9 @@ class RatingsConfig(Settings):
 def is_ratings_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> bool:
     data = raw.get("data") if isinstance(raw, Mapping) else None
     overrides_it = any(f"{key}.".startswith("data.ratings.") for key in overrides or {})
-    return isinstance(raw, Mapping) and (overrides_it or (isinstance(data, Mapping) and "ratings" in data))
+    return isinstance(raw, Mapping) and (
+        overrides_it or (isinstance(data, Mapping) and data.get("ratings") is not None)
+    )
 
 
 def build_ratings_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> RatingsConfig:
@@ -136,10 +108,8 @@ def build_ratings_config(raw: Any, overrides: Mapping[str, Any] | None = None) -
         raise DBNError("This folder holds another kind of run. Start again with --overwrite.")
     stages = raw.get("stages") or ["pretrain", "evaluate"]
     config = validated(RatingsConfig, overridden({**raw, "stages": stages}, overrides))
-    try:
-        config.data.for_tables()
-    except DBNError as error:
-        raise DBNError(f"data: {error}") from None
+    if config.data.ratings is None:
+        raise DBNError("data.ratings should name the columns user, item and perhaps rating.")
     return config
 
 
@@ -148,7 +118,7 @@ def load_ratings_config(raw: Any, folder: Path, overrides: Mapping[str, Any]) ->
     config = build_ratings_config(raw, overrides)
     paths = {}
     for role in ("train", "valid", "test"):
-        if (location := getattr(config.data, role)) is not None:
+        if isinstance(location := getattr(config.data, role), str) and location != IN_MEMORY:
             start = Path.cwd() if {"data", f"data.{role}"} & set(overrides) else folder
             paths[role] = str((start / Path(location).expanduser()).resolve())
     return config.model_copy(update={"data": config.data.model_copy(update=paths)})

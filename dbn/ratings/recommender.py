@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dbn import __version__
 from dbn.data.cells import listed, shown
-from dbn.data.ratings import PAIR, id_text, load_ratings, read_columns, read_ratings
+from dbn.data.ratings import PAIR, id_text, load_ratings, rating_columns, read_columns, read_ratings
 from dbn.errors import DBNError, warn
 from dbn.files import write_tensors
 from dbn.ratings.config import RatingsConfig, RatingsEvaluate, build_ratings_config
@@ -61,7 +61,7 @@ class Recommender:
         cls, train: pd.DataFrame, whole: pd.DataFrame, settings: RatingsConfig, device: torch.device
     ) -> "Recommender":
         users, items = (pd.Index(whole[role].unique(), dtype=object) for role in PAIR)
-        columns, ratings = settings.data.ratings, train["rating"].to_numpy()
+        columns, ratings = rating_columns(settings.data), train["rating"].to_numpy()
         scale = IMPLICIT if columns.rating is None else Scale.of(ratings, is_stated=bool(columns.scale))
 
         def by_user(table: pd.DataFrame, levels: Tensor) -> Matrix:
@@ -119,7 +119,7 @@ class Recommender:
                 f"{listed(unknown.iloc[0])}, get the mean rating plus the bias of the known side."
             )
         return table.assign(rating=self.system.predict(coded)).set_axis(
-            self.settings.data.ratings.names, axis=1
+            rating_columns(self.settings.data).names, axis=1
         )
 
     @torch.no_grad()
@@ -152,7 +152,7 @@ class Recommender:
 
     def _new_user(self, ratings: Any) -> Matrix:
         data, scale, device = self.settings.data, self.system.scale, self.system.device
-        columns = data.ratings
+        columns = rating_columns(data)
         if isinstance(ratings, Mapping | pd.Series):
             ratings = pd.DataFrame(
                 list(ratings.items()), columns=[columns.item, columns.rating], dtype=object

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dbn import DBNError, DBNWarning
+from dbn.data import DataSettings
 from dbn.data.ratings import read_ratings
-from dbn.ratings.config import RatingsData
 from dbn.ratings.scale import MAX_LEVELS, Scale
 
 
@@ -12,7 +12,7 @@ def read(tmp_path):
     def read_text(text):
         path = tmp_path / "ratings.csv"
         path.write_text(text, encoding="utf-8")
-        data = RatingsData(train=path, ratings={"user": "u", "item": "i", "rating": "r"})
+        data = DataSettings(train=path, ratings={"user": "u", "item": "i", "rating": "r"})
         return read_ratings(path, data).to_numpy().tolist()
 
     return read_text

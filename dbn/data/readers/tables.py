@@ -205,8 +205,9 @@ def _grid(path: Path, lines: list[Line], width: int) -> np.ndarray:
 
 def _starts_with_names(path: Path, head: list[list[str]], settings: DataSettings) -> bool:
     first, body = head[0], head[1:]
-    targets = settings.target if isinstance(settings.target, list) else [settings.target]
-    if any(name in first for name in [*targets, *settings.columns] if not looks_numeric(str(name))):
+    named = [*settings.targets, settings.weight, *settings.columns]
+    named += settings.ratings.names if settings.ratings else []
+    if any(name in first for name in named if not looks_numeric(str(name)) and name):
         return True
     # pandas numbers the columns of an array when it saves one.
     counted = [cell for cell in first if cell]
