@@ -41,6 +41,7 @@ class ContrastiveStep:
     ends_on_means: bool = False
     """Whether the last sweep takes the means of the lower units in place of a draw."""
     _plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _places: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __call__(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor | None:
         """Update, and return the chains' lower states, which the next call overwrites.
@@ -49,8 +50,20 @@ class ContrastiveStep:
         """
         if steps < 1 or (self.ends_on_means and self.groups):
             return None
-        if not can_compile(batch):
-            return self._replay(batch, steps, rule, generator) if graphs.can_capture(batch) else None
+        is_compiled = can_compile(batch)
+        if not (is_compiled or graphs.can_capture(batch)):
+            return None
+        written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
+        tensors = [self.link.weight, *written]
+        if (places := [*map(Tensor.data_ptr, tensors), self.link.weight.shape]) != self._places:
+            # Plans hold addresses. Holding the memory too keeps a new tensor from taking one of them.
+            self._plans, self._places, self._memory = {}, places, [tensor.detach() for tensor in tensors]
+        states = (self._launch if is_compiled else self._replay)(batch, steps, rule, generator)
+        if states is not None:
+            self.link.mark_written(written)
+        return states
+
+    def _launch(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor | None:
         key = batch.shape, rule.adam
         if key not in self._plans:
             self._plans[key] = self._plan(batch, rule)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from dbn.kernels import reference
 from dbn.kernels.rules import Outer, Rule, moments_fit, outer_sum, reference_change
@@ -20,14 +21,14 @@ MOST_CASES = 4096
 class Link:
     """A (lower, upper) weight matrix, with whatever copies of it make products fast.
 
-    It stays valid while the weight changes only through `ascend`. After any other change, call `refresh`.
-    Results never depend on which copies exist, so a new Link goes on exactly as an old one would.
+    It renews them when the weight has changed. Like autograd, it cannot see an edit through `weight.data`
+    or NumPy. Results never depend on which copies exist, so a new Link goes on exactly as an old one would.
     """
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight
         self.is_rounded = False
-        self._packed: dict[tuple[bool, torch.Size], Tensor] = {}
+        self.refresh()
 
     def allow_rounding(self) -> None:
         """Let products, chains and gradients round their factors to bfloat16, where that is much faster.
@@ -41,16 +42,31 @@ class Link:
 
     def refresh(self) -> None:
         """Forget the copies of the weight."""
-        self._packed = {}
+        self._packed: dict[bool, Tensor] = {}
+        self._version: int | None = None
+
+    def _copies(self) -> dict[bool, Tensor]:
+        """Those that are up to date. An inference tensor counts no versions, so its copies never are."""
+        weight = self.weight
+        if self._version is None or not weight.is_set_to(self._source) or weight._version != self._version:
+            # Holding the old memory keeps a new weight from taking its address.
+            self._source: Tensor = weight.detach()
+            self._packed, self._version = {}, None if weight.is_inference() else weight._version
+        return self._packed
 
     def packed(self, transposed: bool) -> Tensor:
         """The weight or its transpose as the compiled kernels read it."""
-        key = transposed, self.weight.shape
-        packed = self._packed.get(key)
-        if packed is None:
-            weight = self.weight.detach()
-            packed = self._packed[key] = compiled().pack(weight.T if transposed else weight, self.is_rounded)
-        return packed
+        copies = self._copies()
+        if transposed not in copies:
+            weight = self._source
+            copies[transposed] = compiled().pack(weight.T if transposed else weight, self.is_rounded)
+        return copies[transposed]
+
+    def mark_written(self, others: Sequence[Tensor]) -> None:
+        """Tell autograd and other Links that a kernel wrote the weight, its copies here, and `others`."""
+        increment_version([self.weight, *others])
+        if self._version is not None:
+            self._version = self.weight._version
 
     def up(self, lower: Tensor, bias: Tensor | None = None) -> Tensor:
         """lower @ weight + bias, where bias is (upper,), (rows, upper) or None."""
@@ -88,14 +104,17 @@ class Link:
         """
         weight = self.weight
         if self._can_fuse(gradient, moments, rule, offsets):
-            up, down = self._packed.get((False, weight.shape)), self._packed.get((True, weight.shape))
             if not isinstance(gradient, Tensor) and not _pays_to_fuse(gradient):
                 gradient = outer_sum(gradient)
-            if weight.is_contiguous() and all(moment.is_contiguous() for moment in moments):
+            copies = self._copies()
+            up, down = copies.get(False), copies.get(True)
+            if all(tensor.is_contiguous() for tensor in (weight, *moments)):
+                self.mark_written(moments)
                 return compiled().ascend_matrix(
                     weight, gradient, moments, rule, offsets, up, down, self.is_rounded
                 )
-            if weight.T.is_contiguous() and all(moment.T.is_contiguous() for moment in moments):
+            if all(tensor.T.is_contiguous() for tensor in (weight, *moments)):
+                self.mark_written(moments)
                 moments, offsets = [moment.T for moment in moments], offsets and offsets[::-1]
                 shifts = compiled().ascend_matrix(
                     weight.T, _transpose(gradient), moments, rule, offsets, down, up, self.is_rounded
@@ -105,7 +124,6 @@ class Link:
             dense = gradient if isinstance(gradient, Tensor) else outer_sum(gradient)
             change = reference_change(weight, dense, moments, rule)
             weight.add_(change)
-            self.refresh()
             return None if offsets is None else (change @ offsets[1], offsets[0] @ change)
 
     def _can_fuse(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from dbn.kernels.selection import can_compile, compiled
 
@@ -71,5 +72,6 @@ def ascend(parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor], rule:
         and all(map(Tensor.is_contiguous, (parameter, *moments)))
     ):
         compiled().ascend(parameter, gradient.contiguous(), moments, rule)
+        increment_version([parameter, *moments])
     else:
         parameter.detach().add_(reference_change(parameter, gradient, moments, rule))

@@ -63,14 +63,6 @@ def test_a_nan_input_spoils_only_its_row(path):
     ]
 
 
-def test_refresh_takes_up_outside_changes(path, generator):
-    link = Link(torch.randn(20, 10, generator=generator))
-    assert_products_current(link, generator)
-    link.weight.mul_(2)
-    link.refresh()
-    assert_products_current(link, generator)
-
-
 def torch_optimizer(parameter, rule):
     shared = {"lr": rule.rate, "weight_decay": rule.decay, "maximize": True}
     if rule.adam:
