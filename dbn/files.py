@@ -1,13 +1,15 @@
-"""Versioned tensor files that are written whole or not at all."""
+"""Files that are written whole or not at all, versioned tensor files, and a lock on a folder."""
 
 import hashlib
 import json
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import filelock
 import safetensors
 import safetensors.torch
 import torch
@@ -15,22 +17,61 @@ from torch import Tensor
 
 from dbn.errors import DBNError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Kind = Literal["model", "checkpoint"]
+LOCK_NAME, DRAFT_PREFIX = ".dbn.lock", ".draft."
+"""A killed process may leave such files behind."""
+_MOST_HEADER_FACTS = 10**7
+"""Longer facts go into a tensor of bytes, because safetensors caps its header at 100 MB."""
+_FACTS = "__facts__"
+_WINDOWS_FILE_IN_USE = (5, 32)
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which then takes the place of `path` in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft.{path.name}")
+def _writing(path: Path) -> Iterator[None]:
     try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield
+    except OSError as error:
+        is_open = getattr(error, "winerror", None) in _WINDOWS_FILE_IN_USE
+        advice = " Windows cannot replace a file that is open: close it and try again." if is_open else ""
+        raise DBNError(f"Could not write {path}: {error.strerror or error}.{advice}") from error
+
+
+@contextmanager
+def atomically(path: str | Path) -> Iterator[Path]:
+    """Yields a draft to write, which then takes the place of `path` in one step."""
+    path = Path(path).expanduser()
+    draft = path.parent / f"{DRAFT_PREFIX}{secrets.token_hex(6)}.{path.name[-50:]}"
+    try:
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def locked(folder: str | Path) -> Iterator[None]:
+    """Create the folder and hold it against other processes and threads, until this one ends or is killed."""
+    folder = Path(folder).expanduser()
+    lock = filelock.FileLock(folder / LOCK_NAME, blocking=False)
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise DBNError(f"{folder} is in use by another run. Wait, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        if lock.is_locked:  # A forked child does not hold it.
+            with suppress(OSError):
+                (folder / LOCK_NAME).unlink()
+            lock.release()
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
@@ -40,17 +81,21 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, kind: Kind, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+def write_tensors(path: str | Path, kind: Kind, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
     own = {
         name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, t in tensors.items()
     }
-    metadata = {"format": f"dbn-{kind}", "format_version": str(FORMAT_VERSION), "sha256": _checksum(own)}
+    metadata = {"format": f"dbn-{kind}", "format_version": str(FORMAT_VERSION), "facts": json.dumps(facts)}
+    if len(metadata["facts"]) > _MOST_HEADER_FACTS:
+        own[_FACTS] = torch.frombuffer(bytearray(metadata.pop("facts"), "ascii"), dtype=torch.uint8)
     with atomically(path) as draft:
-        draft.write_bytes(safetensors.torch.save(own, metadata | {"facts": json.dumps(facts)}))
+        draft.write_bytes(safetensors.torch.save(own, metadata | {"sha256": _checksum(own)}))
 
 
-def read_tensors(path: Path, kind: Kind) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: str | Path, kind: Kind) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Copies of the tensors, and the facts, to which the file's `format_version` is added."""
+    path = Path(path).expanduser()
     if not path.is_file():
         raise DBNError(f"{path} does not exist.")
     try:
@@ -58,16 +103,17 @@ def read_tensors(path: Path, kind: Kind) -> tuple[dict[str, Tensor], dict[str, A
             metadata = file.metadata() or {}
             if metadata.get("format") != f"dbn-{kind}":
                 raise DBNError(f"{path} is a safetensors file, but not a dbn {kind}.")
-            if int(metadata["format_version"]) > FORMAT_VERSION:
+            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
                 raise DBNError(
-                    f"{path} has format version {metadata['format_version']}, but this dbn reads up to "
-                    f"{FORMAT_VERSION}. Upgrade dbn-toolkit."
+                    f"{path} has format version {version}, but this dbn reads up to {FORMAT_VERSION}. "
+                    "Upgrade dbn-toolkit."
                 )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != metadata["sha256"]:
             raise DBNError(f"{path} is damaged: its tensors do not match their checksum.")
-        return tensors, json.loads(metadata["facts"])
+        facts = tensors.pop(_FACTS).numpy().tobytes() if _FACTS in tensors else metadata["facts"]
+        return tensors, json.loads(facts) | {"format_version": version}
     except DBNError:
         raise
-    except (safetensors.SafetensorError, KeyError, ValueError, RecursionError) as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DBNError(f"{path} is truncated, damaged or not a dbn {kind} ({error}).") from error
