@@ -51,7 +51,7 @@ def test_yaml_as_people_type_it(text, config_from):
         (CLEAN + "model: {hidden: [0]}", "model.hidden.0: should be greater than or equal to 1"),
         (CLEAN + "model: {visible: gausian}", "Did you mean gaussian?"),
         (CLEAN.replace("10}", "-1}"), "stages.0.pretrain.epochs: should be greater than or equal to 1"),
-        (CLEAN.replace("10}", "yes}"), "not true or false"),
+        (CLEAN.replace("10}", "true}"), "not true or false"),
         (CLEAN.replace("0.001", ".nan"), "stages.0.pretrain.learning_rate"),
         (CLEAN.replace("10}", "[5, 10]}"), "`layers`"),
         (CLEAN + "device: gpu", "device: should be auto, cpu, cuda"),

@@ -11,22 +11,43 @@ from dbn.errors import DBNError
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+_NAMING_KEYS = {"target", "user", "item", "rating", "time", "series", "weight", "sheet", "gaps"}
+"""Under `data`, these hold names or cells, so that only a whole number or null is not text."""
+_TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, key: str) -> None:
         super().__init__(text)
-        self._depth = 0
+        self._path = key.split(".") if key else []
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
+        self._path.append(index.value if isinstance(index, yaml.ScalarNode) else "")
+        if len(self._path) > MAX_DEPTH:
             raise yaml.MarkedYAMLError(
                 problem=f"it nests deeper than {MAX_DEPTH}", problem_mark=self.get_mark()
             )
+        self._is_key = isinstance(parent, yaml.MappingNode) and index is None
         node = super().compose_node(parent, index)
-        self._depth -= 1
+        self._path.pop()
         return node
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        """Keys are text, and so are `no`, `on`, `0x1F`, `1:30` and dates, in which YAML 1.1 sees more.
+
+        A setting that wants a boolean still takes `yes`, `no`, `on` and `off`.
+        """
+        name = super().resolve(kind, value, implicit).removeprefix(_TAG)
+        if kind is not yaml.ScalarNode or name == "merge":
+            return _TAG + name
+        is_name = "data" in self._path and not _NAMING_KEYS.isdisjoint(self._path)
+        is_meant = (
+            name == "null"
+            or (name == "int" and re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", value))
+            or (name == "float" and not is_name and ":" not in value)
+            or (name == "bool" and not is_name and value.lower() in ("true", "false"))
+        )
+        return _TAG + (name if is_meant and not self._is_key else "str")
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node, seen = super().compose_mapping_node(anchor), set()
@@ -52,21 +73,28 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
 
-# YAML 1.1 reads 1e-3 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
-)
-# It also reads 010 as 8, 1:30 as 90 and 2024-01-31 as a date; a config means none of those.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda _, node: int(node.value) if re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", node.value) else node.value,
-)
+class _Dumper(yaml.SafeDumper):
+    """It quotes all text that YAML 1.1 or `_Loader` would take for something else."""
 
 
-def parse_yaml(text: str, origin: str) -> Any:
+# YAML 1.1 reads 1e-3 as text, and 010 as 8; a config means neither.
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        _TAG + "float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
+    )
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+
+
+def dump_yaml(plain: Any) -> str:
+    """Text from which `parse_yaml` gives a config's plain data back."""
+    # PyYAML loses the line break U+0085 unless it is escaped.
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode="\\x85" not in repr(plain))
+
+
+def parse_yaml(text: str, origin: str, key: str = "") -> Any:
+    """The text is a whole config, or the value of a `key` such as `data.target`."""
     try:
-        return yaml.load(text, _Loader)
+        return _Loader(text, key).get_single_data()
     except yaml.MarkedYAMLError as error:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(part for part in (error.context, error.problem) if part)
