@@ -16,16 +16,17 @@ def seeded(seed: int, *purpose: object, device: torch.device | str = "cpu") -> G
 
 
 def subsample(total: int, count: int) -> Tensor:
-    """At most `count` of `total` positions, in order, the same at every call.
+    """At most `count` of `total` positions, in order, as int64 on the CPU, the same at every call.
 
     They are random, because evenly spaced rows of data that cycles through its kinds are all alike.
     """
     if count >= total:
-        return torch.arange(total)
-    return torch.from_numpy(np.sort(np.random.default_rng(0).choice(total, count, replace=False)))
+        return torch.arange(total, dtype=torch.int64, device="cpu")
+    return torch.from_numpy(np.sort(np.random.default_rng(0).choice(total, count, replace=False))).long()
 
 
 def given_or_fresh(generator: Generator | None, device: torch.device | str = "cpu") -> Generator:
+    """A generator that can draw on `device`. One of another device gives one draw, to seed a new one."""
     if generator is None:
         generator = Generator(device)
         generator.seed()
@@ -33,6 +34,10 @@ def given_or_fresh(generator: Generator | None, device: torch.device | str = "cp
         raise DBNError(
             f"generator should be such as torch.Generator().manual_seed(0), not {generator!r:.40}."
         )
+    # Torch too compares only the kinds of device.
+    if generator.device.type != torch.device(device).type:
+        seed = torch.randint(2**63 - 1, (), generator=generator, device=generator.device)
+        return Generator(device).manual_seed(int(seed))
     return generator
 
 
