@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dbn.data.dataset import Dataset
+from dbn.data.digest import digest
 from dbn.data.encoders.targets import choose_task
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
@@ -23,6 +24,10 @@ class Splits:
     valid: Dataset | None = None
     test: Dataset | None = None
     unlabeled: Dataset | None = None
+
+    def digest(self) -> dict[str, str]:
+        """For each split that there is, a SHA-256 of all its raw rows in their order."""
+        return {role: digest(part) for role, part in vars(self).items() if part is not None}
 
 
 def load_splits(settings: DataSettings, *, seed: int) -> Splits:

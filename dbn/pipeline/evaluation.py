@@ -72,6 +72,7 @@ def _predictions(fitted: "Fitted", rows: Rows, dataset: Dataset) -> dict[str, An
     target = fitted.target
     if target is None or dataset.targets is None or not fitted.can_predict:
         return {}
+    target = target.with_unseen(dataset.targets)
     truth = target.encode(dataset.targets)
     known = (~truth.isnan().any(1)).nonzero()[:, 0]
     if not len(known):

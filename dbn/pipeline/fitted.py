@@ -22,6 +22,7 @@ from dbn.data import (
     read_dataset,
 )
 from dbn.data.cells import listed
+from dbn.data.encoders.unseen import score_rows
 from dbn.data.rows import joined
 from dbn.data.sources import series_windows
 from dbn.errors import DBNError, warn
@@ -222,7 +223,12 @@ class Fitted:
     def score_samples(self, data: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
         self.require_generative("score rows")
-        return self._over(self.rows_of(data), lambda chunk: row_scores(self.model, chunk)).numpy()
+        dataset = self.dataset_of(data)
+
+        def score(rows: Rows) -> Tensor:
+            return self._over(rows, lambda chunk: row_scores(self.model, chunk))
+
+        return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
 
     def impute(self, data: Any, *, draws: int | None = None, seed: int | None = 0) -> Any:
         """A copy of the data with its missing cells filled by their expected values.

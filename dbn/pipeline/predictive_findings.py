@@ -6,6 +6,7 @@ from torch import Tensor
 
 from dbn.data import Dataset
 from dbn.data.encoders.targets import choose_task
+from dbn.errors import caught_warnings
 from dbn.inference.inputs import at_most
 from dbn.pipeline.evaluation import squared_error
 from dbn.pipeline.fitted import Fitted
@@ -44,6 +45,8 @@ def _predictions(fitted: Fitted, split: str, dataset: Dataset) -> Predictions | 
     labelled = np.flatnonzero(dataset.targets.notna().all(axis=1))
     if not len(labelled):
         return None
+    with caught_warnings(silent=True):
+        target = target.with_unseen(dataset.targets)
     dataset = _few(dataset, labelled)
     rows = fitted.rows_of(dataset)
 

@@ -33,8 +33,8 @@ def test_missing_and_unseen_labels():
     encoder = fit_target(pd.Series([3, None, 7], dtype="Int64"))
     expected = torch.tensor([[0, 1], [np.nan, np.nan]])
     torch.testing.assert_close(encoder.encode([7.0, np.nan]), expected, equal_nan=True)
-    with pytest.raises(DBNError, match="data row 2, holds the label 5"):
-        encoder.encode([3, 5])
+    with pytest.warns(DBNWarning, match="label 5.*unlabelled"):
+        torch.testing.assert_close(encoder.encode([7, 5]), expected, equal_nan=True)
     with pytest.raises(DBNError, match="classes are 3, 7"):
         encoder.index("5")
 

@@ -47,6 +47,10 @@ class Encoder(ABC):
     def encode(self, inputs: Any) -> Rows:
         """float32 rows, with NaN for a missing value. All rows are checked here, not when they are taken."""
 
+    def unseen(self, inputs: Any) -> list[tuple[slice, np.ndarray]]:
+        """For each column of categories, its units and which rows hold one that training never saw."""
+        return []
+
     @abstractmethod
     def decode(self, encoded: Tensor, *, drawn: bool = False) -> Any:
         """Unit values or means as a table or an array, in the original columns, shape and units.

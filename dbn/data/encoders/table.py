@@ -131,6 +131,17 @@ class TableEncoder(Encoder):
 
         return lazy_rows(inputs.shape[0], self.size, take, findings.has_gaps)
 
+    def unseen(self, inputs: Any) -> list[tuple[slice, np.ndarray]]:
+        words = [column for column in self.columns if column.by_level]
+        if not words:
+            return []
+        table, spans, found = self._as_table(as_inputs(inputs)), self.spans, []
+        for column, position in zip(self.columns, self._locate(table), strict=True):
+            if column.by_level and position >= 0:
+                codes, gaps = _read(column, table.iloc[:, position], _Findings())
+                found.append((spans.get(str(column.name), slice(0, 0)), np.isnan(codes) & ~gaps))
+        return found
+
     def _check_width(self, inputs: Any) -> None:
         width = int(np.prod(inputs.shape[1:]))
         if width != len(self.columns):
@@ -172,6 +183,9 @@ class TableEncoder(Encoder):
             numbers[:, place], gaps = _read(column, cells, findings)
             if not self.allow_gaps and gaps.any():
                 raise gap_error(cell_name(cells, int(gaps.argmax())))
+        for column, position in zip(self.columns, found, strict=True):
+            if column.kind == "constant" and column.by_level and position >= 0:
+                _read(column, table.iloc[:, position], findings)
         return numbers
 
     def _check(self, numbers: np.ndarray, index: pd.Index, findings: "_Findings") -> None:
@@ -282,8 +296,10 @@ class _Findings:
             )
             warn(message)
         for name, values in self.unseen.items():
-            message = f"Column {name!r} has values unseen in training, treated as missing: {listed(values)}."
-            warn(message)
+            warn(
+                f"Column {name!r} has values unseen in training: {listed(values)}. They lower a row's score, "
+                "and otherwise count as gaps."
+            )
 
 
 def _gaps(cells: pd.Series) -> np.ndarray:

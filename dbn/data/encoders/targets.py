@@ -1,7 +1,7 @@
 """Encodes what is to be predicted: classes as one-hot rows, quantities as standard scores."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dbn.data.cells import Lookup, cell_name, distinct, folded, holds_numbers, listed, plain, to_numbers
+from dbn.data.cells import Lookup, distinct, folded, holds_numbers, listed, plain, spelling, to_numbers
 from dbn.data.dataset import as_targets
 from dbn.errors import DBNError, warn
 
@@ -33,26 +33,41 @@ class TargetEncoder:
         return len(self.names if self.classes is None else self.classes)
 
     def encode(self, targets: Any) -> Tensor:
-        """float32 of shape (rows, size). A row is NaN throughout if any of its targets is missing."""
+        """float32 of shape (rows, size). A row is NaN throughout if a target is missing or is no class."""
         table = self._aligned(as_targets(targets))
         if self.classes is None:
             values = (_quantities(table) - self.mean) / self.scale
             values[np.isnan(values).any(axis=1)] = np.nan
             return torch.from_numpy(values.astype(np.float32))
-        column = table.iloc[:, 0]
-        codes, labels = distinct(column)
-        lookup = Lookup.of(self.classes)
-        found = [lookup.find(label) for label in labels]
-        if -1 in found:
-            place = cell_name(column, int(np.argmax(codes == found.index(-1))))
-            raise DBNError(
-                f"{place} holds the label {labels[found.index(-1)]!r}, which no training row has. "
-                f"The classes are {listed(self.classes)}."
-            )
-        one_hot = np.zeros((len(codes), self.size), dtype=np.float32)
-        one_hot[np.arange(len(codes)), np.array([*found, 0])[codes]] = 1
+        codes, unseen = self._codes(table.iloc[:, 0])
+        if unseen:
+            warn(f"No training row has the label {listed(unseen)}, so its rows here count as unlabelled.")
+        one_hot = (codes[:, None] == np.arange(self.size)).astype(np.float32)
         one_hot[codes < 0] = np.nan
         return torch.from_numpy(one_hot)
+
+    def with_unseen(self, targets: Any) -> "TargetEncoder":
+        """For measuring errors: an encoder whose classes end with those that no training row had."""
+        if self.classes is None:
+            return self
+        column = self._aligned(as_targets(targets)).iloc[:, 0]
+        unseen = self._codes(column)[1]
+        if not unseen:
+            return self
+        _limit_classes(column, self.size + len(unseen))
+        warn(
+            f"No training row has the label {listed(unseen)}, so its rows count as errors. "
+            f"The model's classes are {listed(self.classes)}."
+        )
+        return replace(self, classes=np.array([*self.classes.tolist(), *unseen], dtype=object))
+
+    def _codes(self, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+        """Each row's class, or -1, and the labels that are no class. A final full stop makes no new one."""
+        assert self.classes is not None
+        codes, labels = distinct(column)
+        exact, stems = Lookup.of(self.classes), Lookup.of(map(_stem, self.classes))
+        found = [code if (code := exact.find(label)) >= 0 else stems.find(_stem(label)) for label in labels]
+        return np.array([*found, -1])[codes], [x for x, code in zip(labels, found, strict=True) if code < 0]
 
     def index(self, label: Any) -> int:
         """The position of a class, given as itself or as text."""
@@ -132,18 +147,26 @@ def fit_target(targets: Any, task: str = "auto") -> TargetEncoder:
     return TargetEncoder(task, names, _classes(table.iloc[:, 0].dropna()))
 
 
-def _classes(column: pd.Series) -> np.ndarray:
-    labels = np.asarray(column.drop_duplicates().infer_objects().to_numpy())
-    if len(labels) > _MAX_CLASSES:
+def _stem(label: Any) -> str:
+    return spelling(label).rstrip(".")
+
+
+def _limit_classes(column: pd.Series, count: int) -> None:
+    if count > _MAX_CLASSES:
         raise DBNError(
-            f"The target {column.name!r} has {len(labels):,} classes; the limit is {_MAX_CLASSES:,}. "
+            f"The target {column.name!r} has {count:,} classes; the limit is {_MAX_CLASSES:,}. "
             "Check data.target, or set data.task: regression."
         )
+
+
+def _classes(column: pd.Series) -> np.ndarray:
+    labels = np.asarray(column.drop_duplicates().infer_objects().to_numpy())
+    _limit_classes(column, len(labels))
     try:
         classes = np.sort(labels)
     except TypeError:
         classes = np.array(sorted(labels, key=str), dtype=object)
-    stems = [folded(label).rstrip(".") for label in classes]
+    stems = [folded(_stem(label)) for label in classes]
     counts = Counter(stems)
     alike = [label for label, stem in zip(classes, stems, strict=True) if counts[stem] > 1]
     if alike:
