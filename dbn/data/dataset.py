@@ -187,12 +187,22 @@ def dense_chunks(inputs: Any) -> Iterator[tuple[int, np.ndarray]]:
         yield start, dense_rows(inputs, slice(start, start + size))
 
 
+def unmasked(values: Any, *, are_labels: bool = False) -> Any:
+    """A masked array as a plain one with gaps, and anything else as it is. Labels stay whole numbers."""
+    if isinstance(values, list) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
+    if not np.ma.isMaskedArray(values) or values.dtype.kind not in "biufOU":
+        return values
+    if values.dtype.kind in ("biuOU" if are_labels else "OU"):
+        return np.where(np.ma.getmaskarray(values), np.array(pd.NA if are_labels else None), values.data)
+    return (values if values.dtype.kind == "f" else values.astype(float)).filled(np.nan)
+
+
 def _array(values: Any, role: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
+    values = unmasked(values, are_labels=role == "targets")
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError:
@@ -205,7 +215,7 @@ def _array(values: Any, role: str) -> np.ndarray:
 
 def _example(item: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """The input and the label of an item of a torch Dataset."""
-    parts = item if isinstance(item, tuple | list) else (item,)
+    parts = map(unmasked, item if isinstance(item, tuple | list) else (item,))
     arrays = [np.asarray(part.detach().cpu() if isinstance(part, torch.Tensor) else part) for part in parts]
     if len(arrays) not in (1, 2) or arrays[0].dtype.kind not in "biuf":
         raise DBNError("Each item of a torch Dataset should be a tensor x, or a pair (x, y).")

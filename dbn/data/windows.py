@@ -7,6 +7,7 @@ import pandas as pd
 
 from dbn.data.dataset import Dataset, default_names, dense_rows
 from dbn.data.settings import Window
+from dbn.data.times import refuse_backwards
 from dbn.errors import DBNError
 
 _LAG = re.compile(r"\[t(-[0-9]+)?\]$")
@@ -29,6 +30,7 @@ def windowed(series: Dataset, window: Window, *, forecast: bool = False) -> Data
         if table.ndim != 2:
             raise DBNError(f"data.window needs one row a time step, but the data has shape {table.shape}.")
         table = pd.DataFrame(dense_rows(table, slice(None)), columns=default_names(table.shape[1]))
+    refuse_backwards(table)
     steps = len(table)
     ahead = 0 if forecast or series.targets is None else window.horizon
     if steps < window.size + ahead:

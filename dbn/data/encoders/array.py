@@ -1,6 +1,6 @@
 """The encoder for data whose values are all of one kind: images, sparse matrices, binary arrays."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -11,18 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from dbn.data.cells import to_numbers
+from dbn.data.cells import is_number, to_numbers, with_gaps
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
 from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
-from dbn.data.encoders.ranges import (
-    BOUNDS,
-    DENSITIES,
-    LARGEST,
-    TOLERANCE,
-    Extent,
-    far_outside,
-    refuse_other_scale,
-)
+from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale, units_of
 from dbn.data.rows import Rows
 from dbn.errors import DBNError
 
@@ -31,6 +23,7 @@ from dbn.errors import DBNError
 class ArrayEncoder(Encoder):
     """One family of units for all values, which are encoded as (value - offset) / scale."""
 
+    stored_as = "array"
     shape: list[int]
     family: str
     offset: float = 0.0
@@ -38,8 +31,6 @@ class ArrayEncoder(Encoder):
     """One number, or one for each column of a sparse matrix."""
     trials: int = 0
     demanded: bool = False
-    allow_gaps: bool = True
-    notices: list[str] = field(default_factory=list)
 
     @property
     def units(self) -> list[dict[str, Any]]:
@@ -62,20 +53,21 @@ class ArrayEncoder(Encoder):
     def _scale(self) -> np.ndarray:
         return np.asarray(self.scale, dtype=np.float64)
 
-    @property
-    def _bounds(self) -> tuple[float, float]:
-        return (0.0, self.trials) if self.family == "binomial" else BOUNDS[self.family]
-
     def encode(self, inputs: Any) -> Rows:
         inputs = self._conformed(inputs)
         count, size = inputs.shape[0], self.size
-        if sparse.issparse(inputs) and self.offset == 0:
-            return self._encode_sparse(inputs)
-        extent = extent_of(inputs)
-        needs_clipping = self._check(inputs, extent)
+        stays_sparse = sparse.issparse(inputs) and self.offset == 0
+        if stays_sparse:
+            inputs = inputs.astype(np.float64)
+            inputs.sum_duplicates()
+        extent, bounds = extent_of(inputs), units_of(self.family, self.trials).limits
+        needs_clipping = self._check(inputs, extent, *bounds)
+        if stays_sparse:
+            inputs.data = np.clip(self._scaled_entries(inputs), *bounds).astype(np.float32)
+            return lazy_rows(count, size, lambda indices: inputs[indices].toarray(), extent.has_gaps)
         # Single precision is exact for pixels, but would lose small changes around a large offset.
         working = np.float32 if self.offset == 0 and inputs.dtype.itemsize <= 4 else np.float64
-        scale, bounds = self._scale.astype(working), self._bounds
+        scale = self._scale.astype(working)
 
         def take(indices: Any) -> np.ndarray:
             values: np.ndarray = dense_rows(inputs, indices).astype(working, order="C")
@@ -90,19 +82,10 @@ class ArrayEncoder(Encoder):
             return lazy_rows(count, size, take, extent.has_gaps)
         return Rows.of(torch.from_numpy(take(slice(None))))
 
-    def _encode_sparse(self, inputs: Any) -> Rows:
-        matrix = inputs.astype(np.float64)
-        matrix.sum_duplicates()
-        extent = extent_of(matrix)
-        self._check(matrix, extent)
-        matrix.data = np.clip(self._scaled_entries(matrix), *self._bounds).astype(np.float32)
-        count = matrix.shape[0]
-        return lazy_rows(count, self.size, lambda indices: matrix[indices].toarray(), extent.has_gaps)
-
     def _scaled_entries(self, matrix: Any) -> np.ndarray:
         return matrix.data / (self._scale[matrix.indices] if self._scale.ndim else self._scale)
 
-    def _check(self, inputs: Any, extent: Extent) -> bool:
+    def _check(self, inputs: Any, extent: Extent, low: float, high: float) -> bool:
         """Refuse what cannot be encoded, and say whether anything must be clipped."""
         if extent.has_gaps and not self.allow_gaps:
             raise gap_error("A value of the inputs")
@@ -110,7 +93,6 @@ class ArrayEncoder(Encoder):
             raise DBNError(f"The inputs range from {extent.low:g} to {extent.high:g}, which is too large.")
         if self.demanded:
             require_family(inputs, extent, self.family)
-        low, high = self._bounds
         lowest, highest = (self.offset + bound * self._scale.min() for bound in (low, high))
         if lowest <= extent.low and extent.high <= highest:
             return False
@@ -126,7 +108,7 @@ class ArrayEncoder(Encoder):
         if self.family == "bernoulli" and not self._scale.ndim:
             refuse_other_scale(far, nonzero, "The data", extent, f"0..{self.scale:g}")
         if outside:
-            warn_clipped([])
+            warn_clipped()
         return True
 
     def _conformed(self, inputs: Any) -> Any:
@@ -139,8 +121,9 @@ class ArrayEncoder(Encoder):
             found = f"{given[0]} columns" if len(given) == 1 else f"shape {given}"
             raise DBNError(f"The model takes rows with {wanted}, but these have {found}.")
         if isinstance(inputs, pd.DataFrame) or inputs.dtype.kind in "OU":
-            return np.column_stack([to_numbers(column) for _, column in pd.DataFrame(inputs).items()])
-        return inputs
+            table = with_gaps(pd.DataFrame(inputs), self.gaps)
+            return np.column_stack([to_numbers(column) for _, column in table.items()])
+        return with_listed_gaps(inputs, self.gaps)
 
     def decode(self, encoded: Tensor, *, drawn: bool = False) -> np.ndarray:
         return (self._as_numbers(encoded) * self._scale + self.offset).reshape(-1, *self.shape)
@@ -156,12 +139,14 @@ class ArrayEncoder(Encoder):
         filled = np.array(raw)
         gaps = np.isnan(filled)
         filled[gaps] = guesses[gaps]
+        if isinstance(inputs, pd.DataFrame | pd.Series):
+            return inputs.mask(gaps.reshape(inputs.shape), filled.reshape(inputs.shape))
         return like(inputs, filled)
 
     def log_jacobian(self, inputs: Any) -> np.ndarray:
         inputs = self._conformed(inputs)
         total = np.zeros(inputs.shape[0])
-        if self.family in DENSITIES:
+        if units_of(self.family, self.trials).is_real:
             slopes = np.broadcast_to(-np.log(self._scale), self.size)
             for start, chunk in dense_chunks(inputs):
                 total[start : start + len(chunk)] = ~np.isnan(chunk) @ slopes
@@ -178,12 +163,18 @@ class ArrayEncoder(Encoder):
             return description([("×".join(map(str, self.shape)) + " pixels", "image", self.family, detail)])
         return description([(f"{self.size:,} columns", "array", self.family, detail)])
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"encoder": "array", **asdict(self)}
-
 
 def _without_ones(shape: Any) -> list[int]:
     return [size for size in shape if size != 1]
+
+
+def with_listed_gaps(inputs: Any, gaps: list[str] | None) -> Any:
+    """A dense array of numbers with NaN for those that data.gaps lists."""
+    numbers = [float(gap) for gap in gaps or () if is_number(gap.strip())]
+    if not numbers or sparse.issparse(inputs):
+        return inputs
+    found = np.isin(inputs, numbers)
+    return np.where(found, np.nan, inputs) if found.any() else inputs
 
 
 def extent_of(inputs: Any) -> Extent:
@@ -201,13 +192,11 @@ def extent_of(inputs: Any) -> Extent:
 
 def require_family(inputs: Any, extent: Extent, family: str) -> None:
     """Refuse values that a demanded family cannot take, naming the first column that has any."""
-    low, high = BOUNDS[family]
-    if inputs.ndim == 2 and not sparse.issparse(inputs) and not extent.within(low, high):
-        for _, chunk in dense_chunks(inputs):
-            outside = ((chunk < low - TOLERANCE) | (chunk > high + TOLERANCE)).any(axis=0)
-            if outside.any():
-                position, column = int(outside.argmax()), Extent()
-                for _, rows in dense_chunks(inputs):
-                    column.add(rows[:, position])
-                column.require(family, f"Column 'x{position}'")
-    extent.require(family, "The data")
+    try:
+        extent.require(family, "The data")
+    except DBNError:
+        if inputs.ndim == 2 and not sparse.issparse(inputs):
+            for _, chunk in dense_chunks(inputs):
+                for name, column in zip(default_names(inputs.shape[1]), chunk.T, strict=True):
+                    Extent().add(column).require(family, f"Column {name!r}")
+        raise

@@ -2,22 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from dbn.data.cells import listed
 from dbn.data.rows import Rows
 from dbn.errors import DBNError, warn
 
 
+@dataclass(eq=False, kw_only=True)
 class Encoder(ABC):
     """Maps raw rows to the values of visible units and back. `fit_encoder` makes one."""
 
-    notices: list[str]
+    stored_as: ClassVar[str]
+    allow_gaps: bool = True
+    gaps: list[str] | None = None
+    """The cells that count as missing, if data.gaps replaces the usual ones."""
+    notices: list[str] = field(default_factory=list)
     """What the user should know about the choices that were made."""
 
     @property
@@ -70,9 +75,9 @@ class Encoder(ABC):
     def describe(self) -> pd.DataFrame:
         """A table of column, kind, units and detail."""
 
-    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, for `encoder_from_dict`."""
+        return {"encoder": self.stored_as, **asdict(self)}
 
     def _as_numbers(self, encoded: Tensor) -> np.ndarray:
         values = torch.as_tensor(encoded).detach().cpu().double().numpy()
@@ -89,10 +94,8 @@ def description(rows: list[tuple[str, str, str, str]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["column", "kind", "units", "detail"])
 
 
-def warn_clipped(names: list[str]) -> None:
-    place = f" in {listed(names)}" if names else ""
-    message = f"Values outside the range of the training rows were clipped to it{place}."
-    warn(message)
+def warn_clipped(place: str = "") -> None:
+    warn(f"Values outside the range of the training rows were clipped to it{place}.")
 
 
 def gap_error(place: str) -> DBNError:
@@ -103,8 +106,4 @@ def like(inputs: Any, filled: np.ndarray) -> Any:
     """`filled` as the kind of object that `inputs` is."""
     if isinstance(inputs, Tensor):
         return torch.as_tensor(filled).to(inputs).reshape(inputs.shape)
-    if isinstance(inputs, pd.DataFrame):
-        return inputs.mask(inputs.isna(), filled.reshape(inputs.shape))
-    if isinstance(inputs, pd.Series):
-        return inputs.mask(inputs.isna(), filled.ravel())
     return filled.reshape(inputs.shape) if isinstance(inputs, np.ndarray) else filled

@@ -19,8 +19,8 @@ from dbn.data.cells import (
     spelling,
     to_numbers,
 )
+from dbn.data.encoders.identifiers import DATES, IDENTIFIER
 from dbn.data.encoders.ranges import Extent
-from dbn.data.windows import series_name
 from dbn.errors import DBNError
 
 MAX_LEVELS = 50
@@ -28,9 +28,6 @@ LARGEST_WHOLE = 2**53
 _STRONG_SKEW = 2.0
 _HEAVY_TAILS = 20.0
 _FAMILIES = {"real": "gaussian", "skewed": "gaussian", "binary": "bernoulli", "probability": "bernoulli"}
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|index|rownames?|row|no|nr)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
-)
 _WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]*(\s[^0-9]{1,12}|[^0-9A-Z\s][^0-9]{0,8})")
 _POSTCODE = re.compile(r"[0-9]{5,}")
 _ADVICE = ", or set this column to categorical or ignore under data.columns"
@@ -90,23 +87,30 @@ class Column:
         return "as given"
 
 
-def fit_column(name: str | int, cells: pd.Series, wanted: str, notices: list[str], *, named: bool) -> Column:
-    """`wanted` is auto or a kind. Only a column with a real name can be taken for an identifier."""
+def gap_words(gaps: list[str] | None) -> frozenset[str]:
+    """The words that are gaps, once those that data.gaps lists have been emptied."""
+    return GAPS if gaps is None else frozenset({""})
+
+
+def fit_column(
+    name: str | int, cells: pd.Series, wanted: str, gaps: frozenset[str], notices: list[str]
+) -> Column:
+    """`wanted` is auto, a kind or a family of units."""
     if wanted == "ignore":
         return Column(name, "ignore", reason="set to ignore")
     if wanted == "auto" and (cells.dtype.kind in "mM" or isinstance(cells.dtype, pd.PeriodDtype)):
-        return Column(name, "ignore", reason="dates or times")
-    may_be_words = wanted in ("auto", "binary", "bernoulli")
-    if wanted == "categorical" or (may_be_words and not holds_numbers(cells)):
-        return _fit_levels(name, cells, wanted, notices)
-    if cells.dtype.kind not in "iuf" and (wanted == "binary" or (wanted == "auto" and _are_codes(cells))):
-        return _fit_levels(name, cells, wanted, notices)
+        return Column(name, "ignore", reason=DATES)
+    are_words = wanted in ("auto", "binary", "bernoulli") and not holds_numbers(cells)
+    are_codes = cells.dtype.kind not in "iuf" and (
+        wanted == "binary" or (wanted == "auto" and _are_codes(cells))
+    )
+    if wanted == "categorical" or are_words or are_codes:
+        counts = _count_levels(name, cells, gaps, notices, exact=wanted == "categorical")
+        return _fit_levels(name, counts, wanted, notices)
     values = to_numbers(cells, _ADVICE)
     values = values[~np.isnan(values)]
     if len(values) == 0:
         return Column(name, "ignore", reason="empty")
-    if wanted == "auto" and named and _is_identifier(str(name), values):
-        return Column(name, "ignore", reason="like an identifier")
     column = _fit_numbers(name, values, wanted, as_integers=cells.dtype.kind in "iu")
     column.whole = bool(((values % 1 == 0) & (np.abs(values) < LARGEST_WHOLE)).all())
     return column
@@ -129,22 +133,6 @@ def _refuse_units(name: str | int, levels: list[Any]) -> None:
         )
 
 
-def _is_identifier(name: str, values: np.ndarray) -> bool:
-    if len(values) < 10:
-        return False
-    unique = np.unique(values)
-    count, steps = len(unique), np.diff(unique)
-    if series_name(name) != name and count == len(values) and np.ptp(steps) < 0.05 * steps.mean():
-        # The clock of a time series, whose later values all lie outside the training range.
-        return True
-    if (values % 1 != 0).any():
-        return False
-    if _ID_NAME.search(series_name(name)):
-        return count > 0.9 * len(values)
-    # Row numbers: no repeats, and no more holes than holding out other splits leaves.
-    return count == len(values) >= 50 and np.ptp(values) < 1.5 * count
-
-
 def _fit_numbers(name: str | int, values: np.ndarray, wanted: str, *, as_integers: bool) -> Column:
     unique, counts = np.unique(values, return_counts=True)
     low, high = float(unique[0]), float(unique[-1])
@@ -155,7 +143,7 @@ def _fit_numbers(name: str | int, values: np.ndarray, wanted: str, *, as_integer
         Extent().add(unique).require("bernoulli", f"Column {name!r}")
         levels = [typed(0), typed(1)] if set(unique) <= {0, 1} else []
         return Column(name, "probability", levels=levels, demanded=wanted == "bernoulli")
-    if wanted in ("relu", "spin", "binomial", "multinomial"):
+    if wanted not in ("auto", "binary", "real", "skewed", "gaussian"):
         Extent().add(unique).require(wanted, f"Column {name!r}")
         column = Column(name, wanted, demanded=True, trials=max(1, int(high)) if wanted == "binomial" else 0)
         if wanted == "relu" and high > 0:
@@ -209,8 +197,7 @@ def _choose_bend(values: np.ndarray, mostly_one_value: bool) -> list[float]:
     return min(candidates, key=distance)
 
 
-def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[str]) -> Column:
-    counts = _count_levels(name, cells, notices, exact=wanted == "categorical")
+def _fit_levels(name: str | int, counts: Counter[Any], wanted: str, notices: list[str]) -> Column:
     rows, ranked = counts.total(), [level for level, _ in counts.most_common()]
     if not counts:
         return Column(name, "ignore", reason="empty")
@@ -223,9 +210,9 @@ def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[st
     if wanted == "auto":
         _refuse_units(name, ranked)
         if len(counts) > 10 and all(is_date(spelling(level)) for level in ranked):
-            return Column(name, "ignore", reason="dates or times")
+            return Column(name, "ignore", reason=DATES)
         if len(counts) == rows >= 10 or len(counts) > max(20, rows / 2):
-            return Column(name, "ignore", reason="like an identifier")
+            return Column(name, "ignore", reason=IDENTIFIER)
         words = [level for level in ranked if not looks_numeric(spelling(level))]
         if 0 < len(words) <= len(ranked) / 2:
             notices.append(f"Column {name!r} mixes numbers with {listed(words)}, and is read as categories.")
@@ -240,7 +227,9 @@ def _fit_levels(name: str | int, cells: pd.Series, wanted: str, notices: list[st
     return Column(name, "categorical", levels=[*levels, pooled[0]], pooled=pooled, by_level=True)
 
 
-def _count_levels(name: str | int, cells: pd.Series, notices: list[str], *, exact: bool) -> Counter[Any]:
+def _count_levels(
+    name: str | int, cells: pd.Series, gaps: frozenset[str], notices: list[str], *, exact: bool
+) -> Counter[Any]:
     """How often each value occurs. Spellings of one word count under the commonest of them."""
     codes, values = distinct(cells)
     frequencies = np.bincount(codes[codes >= 0], minlength=len(values)).tolist()
@@ -248,7 +237,7 @@ def _count_levels(name: str | int, cells: pd.Series, notices: list[str], *, exac
     leaders: dict[str, Any] = {}
     merged = []
     for value, count in sorted(zip(values, frequencies, strict=True), key=lambda p: (-p[1], str(p[0]))):
-        if spelling(value) not in GAPS:
+        if spelling(value) not in gaps:
             value = value.strip() if isinstance(value, str) else value
             leader = leaders.setdefault(spelling(value) if exact else folded(value), value)
             counts[leader] += count

@@ -1,53 +1,64 @@
 """Looks at the training rows and builds the encoder that suits them."""
 
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dbn.data.cells import Lookup, is_numeric, listed, suggestion
-from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
-from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family
+from dbn.data.cells import Lookup, is_numeric, listed, suggestion, to_numbers, with_gaps
+from dbn.data.dataset import as_inputs, default_names, dense_chunks, is_lazy
+from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family, with_listed_gaps
 from dbn.data.encoders.base import Encoder
-from dbn.data.encoders.columns import Column, fit_column
-from dbn.data.encoders.ranges import BOUNDS, Extent
+from dbn.data.encoders.columns import Column, fit_column, gap_words
+from dbn.data.encoders.grey import are_pixels, are_shares, pixel_columns, sample_rows
+from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
+from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.table import TableEncoder
 from dbn.data.settings import DataSettings
 from dbn.data.windows import series_name
 from dbn.errors import DBNError
 
 _SAMPLE_VALUES = 2**24
-_MIN_FLAT_IMAGE = 256
-_MIN_SHARE_RANGE = 0.2
-_RANGE_ROWS = 1000
 
 
-def fit_encoder(inputs: Any, *, visible: str = "auto", settings: DataSettings | None = None) -> Encoder:
-    """Fit on training rows only. `visible` is `auto`, or the family of units that all columns must use."""
-    settings = settings or DataSettings()
-    inputs = as_inputs(inputs)
-    if visible not in ("auto", "categorical", *BOUNDS):
-        raise DBNError(f"There are no {visible!r} units. Use auto, categorical, {', '.join(BOUNDS)}.")
+def fit_encoder(
+    inputs: Any, *, visible: str = "auto", settings: DataSettings | None = None, format_version: int = 2
+) -> Encoder:
+    """Fit on training rows only. `visible` is `auto`, or the family of units that all columns must use.
+
+    `format_version=1` makes the choices of that format, whose half-done runs hold no encoder.
+    """
+    settings, inputs = settings or DataSettings(), as_inputs(inputs)
     if inputs.shape[0] == 0:
         raise DBNError("The data has no rows.")
+    encoder = _fit(inputs, visible, settings, format_version)
+    encoder.allow_gaps, encoder.gaps = settings.missing != "refuse", settings.gaps
+    return encoder
+
+
+def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Encoder:
     if isinstance(inputs, pd.DataFrame):
-        return _fit_table(inputs, visible, settings, is_table=True)
+        return _fit_table(inputs, visible, settings, version, is_table=True)
     if inputs.dtype.kind in "biuf":
+        inputs = with_listed_gaps(inputs, settings.gaps)
         extent = extent_of(inputs)
         if extent.low > extent.high:
             raise DBNError("Every value of the inputs is missing (NaN).")
-        by_column = bool(settings.columns) or visible == "categorical"
-        if inputs.ndim > 2 or sparse.issparse(inputs):
-            if by_column:
+        is_matrix = inputs.ndim == 2 and not sparse.issparse(inputs)
+        if settings.columns or visible == "categorical":
+            if not is_matrix:
                 raise DBNError("data.columns and categorical units need a table, not images or sparse data.")
-            return _fit_array(inputs, extent, visible, settings)
-        if not by_column and _is_uniform(inputs, extent, visible):
-            return _fit_array(inputs, extent, visible, settings)
-    table = pd.DataFrame(_sample(inputs), columns=default_names(inputs.shape[1])).infer_objects()
-    return _fit_table(table, visible, settings, is_table=False)
+        elif visible in ("auto", "bernoulli") and are_pixels(inputs, extent, version):
+            return ArrayEncoder(list(inputs.shape[1:]), "bernoulli", scale=255.0)
+        elif visible == "auto" and are_shares(inputs, extent, version):
+            return ArrayEncoder(list(inputs.shape[1:]), "bernoulli")
+        elif not is_matrix or visible not in ("auto", "gaussian", "relu"):
+            return _fit_array(inputs, extent, visible)
+    count = max(1000, _SAMPLE_VALUES // inputs.shape[1]) if is_lazy(inputs) else len(inputs)
+    table = pd.DataFrame(sample_rows(inputs, count, version), columns=default_names(inputs.shape[1]))
+    return _fit_table(table.infer_objects(), visible, settings, version, is_table=False)
 
 
 def encoder_from_dict(state: dict[str, Any]) -> Encoder:
@@ -62,52 +73,11 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
         raise DBNError(f"The model's encoder is damaged, or from a newer version ({error}).") from None
 
 
-def _sample(inputs: Any) -> np.ndarray:
-    """All rows that are in memory, or an even spread of those on disk."""
-    count = inputs.shape[0]
-    kept = min(count, max(1000, _SAMPLE_VALUES // inputs.shape[1])) if is_lazy(inputs) else count
-    return dense_rows(inputs, np.arange(kept) * count // kept)
-
-
-def _are_pixels(inputs: Any, extent: Extent) -> bool:
-    if inputs.dtype != np.uint8 or sparse.issparse(inputs):
-        return False
-    return inputs.ndim > 2 or (inputs.shape[1] >= _MIN_FLAT_IMAGE and extent.high > 127)
-
-
-def _vary_widely(ranges: Any) -> bool:
-    """Bernoulli units cannot tell rows apart whose values fill only a sliver of 0..1."""
-    varying = [width for width in ranges if width > 0]
-    return not varying or bool(np.median(varying) >= _MIN_SHARE_RANGE)
-
-
-def _are_shares(inputs: Any, extent: Extent) -> bool:
-    if not extent.within(0, 1):
-        return False
-    if inputs.ndim > 2 or sparse.issparse(inputs) or extent.whole:
-        return _vary_widely([extent.high - extent.low])
-    count = min(inputs.shape[0], _RANGE_ROWS)
-    rows = dense_rows(inputs, np.arange(count) * inputs.shape[0] // count)
-    return _vary_widely(np.fmax.reduce(rows) - np.fmin.reduce(rows))
-
-
-def _is_uniform(matrix: Any, extent: Extent, visible: str) -> bool:
-    if visible == "auto":
-        return _are_shares(matrix, extent) or _are_pixels(matrix, extent)
-    return visible not in ("gaussian", "relu")
-
-
-def _fit_array(inputs: Any, extent: Extent, visible: str, settings: DataSettings) -> ArrayEncoder:
-    encoder = ArrayEncoder(list(inputs.shape[1:]), visible, allow_gaps=settings.missing != "refuse")
+def _fit_array(inputs: Any, extent: Extent, visible: str) -> ArrayEncoder:
+    encoder = ArrayEncoder(list(inputs.shape[1:]), visible, demanded=visible != "auto")
     is_sparse = sparse.issparse(inputs)
-    if visible in ("auto", "bernoulli") and not extent.within(0, 1) and _are_pixels(inputs, extent):
-        encoder.family, encoder.scale = "bernoulli", 255.0
-        return encoder
-    if visible != "auto":
+    if encoder.demanded:
         require_family(inputs, extent, visible)
-        encoder.demanded = True
-    elif _are_shares(inputs, extent):
-        encoder.family = "bernoulli"
     elif is_sparse and extent.low >= 0:
         encoder.family, encoder.scale = "bernoulli", _column_maxima(inputs, extent)
     elif extent.low == 0 and extent.high <= 255:
@@ -144,39 +114,68 @@ def _moments(inputs: Any, extent: Extent, *, centred: bool) -> tuple[float, floa
     return float(pivot + mean), float(np.sqrt(max(0.0, squares / count - mean**2))) or 1.0
 
 
-def _fit_table(table: pd.DataFrame, visible: str, settings: DataSettings, *, is_table: bool) -> TableEncoder:
+def _fit_table(
+    table: pd.DataFrame, visible: str, settings: DataSettings, version: int, *, is_table: bool
+) -> TableEncoder:
     names = [name if isinstance(name, int) else str(name) for name in table.columns.tolist()]
     repeated = pd.Index(map(str, names)).duplicated()
     if repeated.any():
         raise DBNError(f"The data has more than one column named {names[repeated.argmax()]!r}. Rename them.")
     named = names not in (default_names(len(names)), list(range(len(names))))
-    cells = [column for _, column in table.items()]
-    overrides = _overrides(names, settings)
-    wanted = [kind or visible for kind in overrides]
+    cells = [column for _, column in with_gaps(table, settings.gaps).items()]
+    overrides, gaps = _overrides(names, settings), gap_words(settings.gaps)
+    free = [position for position, kind in enumerate(overrides) if not kind]
+    may_be_pixels = version > 1 and visible in ("auto", "bernoulli") and not settings.window
+    pixels = pixel_columns({position: cells[position] for position in free}) if may_be_pixels else set()
     notices: list[str] = []
+    doubts: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def fit(position: int, kind: str, *, named: bool = False) -> Column:
-        if named and visible != "auto" and not overrides[position]:
-            # One family for all columns is no wish to learn from identifiers and dates.
-            with suppress(DBNError):
-                column = fit_column(names[position], cells[position], "auto", [], named=True)
-                if column.kind == "ignore":
-                    return column
-        return fit_column(names[position], cells[position], kind, notices, named=named)
+    def fit(position: int, kind: str | None = None) -> Column:
+        if position in pixels:
+            return Column(names[position], "probability", scale=255.0, whole=True)
+        return fit_column(
+            names[position], cells[position], kind or overrides[position] or visible, gaps, notices
+        )
 
-    columns = [fit(position, kind, named=named) for position, kind in enumerate(wanted)]
+    def screened(position: int) -> Column:
+        """Even one family for all columns is no wish to learn from identifiers and dates."""
+        if overrides[position] or position in pixels or not (named or version > 1):
+            return fit(position)
+        name = names[position]
+        try:
+            column = (
+                fit(position) if visible == "auto" else fit_column(name, cells[position], "auto", gaps, [])
+            )
+        except DBNError:
+            return fit(position)
+        if column.family == "gaussian":
+            values = to_numbers(cells[position])
+            values = values[~np.isnan(values)]
+            reason, is_sure = suspicion(str(name), values) if version > 1 else ("", False)
+            if is_sure or (named and is_identifier(str(name), values)):
+                return Column(name, "ignore", reason=reason if is_sure else IDENTIFIER)
+            doubts[reason][series_name(str(name))] = None
+        return column if visible == "auto" or column.kind == "ignore" else fit(position)
+
+    columns = [screened(position) for position in range(len(names))]
     if not any(column.family for column in columns):
         # With nothing else to learn from, a run of numbers is the data and not its row number.
-        columns = [fit(position, kind) for position, kind in enumerate(wanted)]
-    automatic = [i for i, column in enumerate(columns) if wanted[i] == "auto" and column.kind != "ignore"]
-    in_range = all(is_numeric(cells[i]) and cells[i].dropna().between(0, 1).all() for i in automatic)
-    if in_range and _vary_widely(float(cells[i].max()) - float(cells[i].min()) for i in automatic):
-        for position in automatic:
-            columns[position] = fit(position, "probability")
+        columns = [fit(position) for position in range(len(names))]
+    automatic = [i for i in free if visible == "auto" and columns[i].kind != "ignore"]
+    if automatic and all(is_numeric(cells[i]) for i in automatic):
+        ends = np.array([(cells[i].min(), cells[i].max()) for i in automatic], dtype=float).T
+        if 0 <= ends.min() <= ends.max() <= 1 and are_shares(ends, Extent().add(ends), version):
+            for position in automatic:
+                columns[position] = fit(position, "probability")
     if not any(column.family for column in columns):
         _keep_one_unit(columns)
-    notices += _left_out_notices(columns)
-    return TableEncoder(columns, is_table, settings.missing != "refuse", notices)
+    notices += _left_out_notices(columns) + [
+        f"Kept, but perhaps no measurement ({reason}): {listed(doubted)}. Under data.columns, set a column "
+        "to ignore to leave it out, or to real to keep it."
+        for reason, doubted in doubts.items()
+        if reason
+    ]
+    return TableEncoder(columns, is_table, notices=notices)
 
 
 def _overrides(names: list[str | int], settings: DataSettings) -> list[str | None]:

@@ -5,22 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from dbn.errors import DBNError
+from dbn.units import Units, build_units
 
-BOUNDS = {
-    "bernoulli": (0.0, 1.0),
-    "gaussian": (-np.inf, np.inf),
-    "relu": (0.0, np.inf),
-    "spin": (-1.0, 1.0),
-    "binomial": (0.0, np.inf),
-    "multinomial": (0.0, np.inf),
-}
-COUNTS = ("binomial", "multinomial")
-DENSITIES = ("gaussian", "relu")
+_COUNTS = ("binomial", "multinomial")
 # Rounding in a user's own scaling is not worth a message.
 TOLERANCE = 1e-6
 # Squares of anything larger overflow float32.
 LARGEST = 1e18
-_NEEDS = {"bernoulli": "values in 0..1", "spin": "values in -1..1", "relu": "values of 0 or more"}
+
+
+def units_of(family: str, trials: int = 0) -> Units:
+    """One unit of any registered family, to ask for its `limits` and whether it `is_real`."""
+    return build_units({"units": family, "size": 1} | ({"trials": trials} if trials else {}))
 
 
 @dataclass
@@ -47,14 +43,16 @@ class Extent:
 
     def require(self, family: str, subject: str) -> None:
         """Refuse values that units of this family cannot take."""
-        if self.within(*BOUNDS[family]) and (self.whole or family not in COUNTS):
-            return
-        raise DBNError(
-            f"{subject} has {'' if self.whole or family not in COUNTS else 'fractional '}values from "
-            f"{self.low:g} to {self.high:g}, but {family} units need "
-            f"{_NEEDS.get(family, 'whole numbers of 0 or more')}. Rescale the data, or let the units be "
-            "chosen automatically."
-        )
+        # The number of trials follows from the data.
+        low, high = (0, np.inf) if family in _COUNTS else units_of(family).limits
+        is_fractional = family in _COUNTS and not self.whole
+        if is_fractional or not self.within(low, high):
+            span = f"of {low:g} or more" if high == np.inf else f"in {low:g}..{high:g}"
+            raise DBNError(
+                f"{subject} has {'fractional ' * is_fractional}values from {self.low:g} to {self.high:g}, "
+                f"but {family} units need {'whole numbers' if family in _COUNTS else 'values'} {span}. "
+                "Rescale the data, or let the units be chosen automatically."
+            )
 
 
 def far_outside(values: np.ndarray) -> tuple[int, int]:

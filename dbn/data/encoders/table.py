@@ -1,6 +1,7 @@
 """The encoder that gives each column its own units and scaling."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -10,33 +11,50 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dbn.data.cells import GAPS, Lookup, cell_name, distinct, listed, spelling, to_numbers
+from dbn.data.cells import Lookup, cell_name, distinct, listed, spelling, to_numbers, with_gaps
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
 from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
-from dbn.data.encoders.columns import LARGEST_WHOLE, Column
-from dbn.data.encoders.ranges import (
-    BOUNDS,
-    DENSITIES,
-    LARGEST,
-    TOLERANCE,
-    Extent,
-    far_outside,
-    refuse_other_scale,
-)
+from dbn.data.encoders.columns import LARGEST_WHOLE, Column, gap_words
+from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale, units_of
 from dbn.data.rows import Rows
 from dbn.errors import DBNError, warn
 
-_FAMILY_ORDER = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial", "categorical")
+# Stored models rely on this order. Any other family follows these, and categorical units come last.
+_FIRST_FAMILIES = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial")
 _MAX_DESCRIBED_COLUMNS = 200
 _FAR_DEVIATIONS = 5
+
+
+@dataclass
+class _Warnings:
+    """What was odd about new rows, gathered over all chunks so that each warning is given once."""
+
+    clipped: dict[str, None] = field(default_factory=dict)
+    far: dict[str, None] = field(default_factory=dict)
+    unseen: dict[str | int, dict[Any, None]] = field(default_factory=dict)
+
+    def give(self) -> None:
+        if self.clipped:
+            warn_clipped(f" in {listed(self.clipped)}")
+        if self.far:
+            warn(
+                f"Most values of {listed(self.far)} lie over {_FAR_DEVIATIONS} deviations from the training "
+                "mean. Check that these rows are in the units of the training rows."
+            )
+        for name, values in self.unseen.items():
+            warn(
+                f"Column {name!r} has values unseen in training: {listed(values)}. They lower a row's score, "
+                "and otherwise count as gaps."
+            )
 
 
 class _Layout:
     """The columns that have units, in encoded order, with their scalings as arrays."""
 
     def __init__(self, columns: list[Column]) -> None:
-        used = [position for position, column in enumerate(columns) if column.family]
-        self.positions = sorted(used, key=lambda position: _FAMILY_ORDER.index(str(columns[position].family)))
+        used = {position: column.family for position, column in enumerate(columns) if column.family}
+        order = [*_FIRST_FAMILIES, *sorted(set(used.values()) - {"categorical"}), "categorical"]
+        self.positions = sorted(used, key=lambda position: order.index(used[position]))
         self.columns = [columns[position] for position in self.positions]
         self.starts = np.cumsum([0] + [column.size for column in self.columns])
         self.has_levels = any(column.by_level for column in self.columns)
@@ -50,8 +68,10 @@ class _Layout:
         self.centre, self.width = (
             np.array([column.bend for column in scalars if column.bend]).reshape(-1, 2).T
         )
-        bounds = [(0, self.trials) if column.trials else BOUNDS[str(column.family)] for column in scalars]
-        self.low, self.high = np.array(bounds, dtype=float).reshape(-1, 2).T
+        families = [str(column.family) for column in scalars]
+        units = {name: units_of(name, self.trials * (name == "binomial")) for name in set(families)}
+        self.low, self.high = np.array([units[name].limits for name in families], float).reshape(-1, 2).T
+        self.is_real = np.array([units[name].is_real for name in families], dtype=bool)
 
     def scaled(self, numbers: np.ndarray) -> np.ndarray:
         values = numbers[:, : self.scalars].copy()
@@ -77,10 +97,9 @@ class _Layout:
 class TableEncoder(Encoder):
     """Encodes tables, whose columns are matched by name, and matrices, whose columns are matched by place."""
 
+    stored_as = "table"
     columns: list[Column]
     is_table: bool
-    allow_gaps: bool = True
-    notices: list[str] = field(default_factory=list)
 
     @cached_property
     def _layout(self) -> _Layout:
@@ -109,38 +128,33 @@ class TableEncoder(Encoder):
         return {str(column.name): slice(start, start + column.size) for column, start in pairs}
 
     def encode(self, inputs: Any) -> Rows:
-        inputs, layout = as_inputs(inputs), self._layout
-        findings = _Findings()
+        inputs, layout, warnings, has_gaps = as_inputs(inputs), self._layout, _Warnings(), False
+        for table in self._tables(inputs):
+            numbers = self._numbers(table, warnings)
+            self._check(numbers, table.index, warnings)
+            has_gaps |= bool(np.isnan(numbers).any())
+        warnings.give()
         if not is_lazy(inputs):
-            table = self._as_table(inputs)
-            numbers = self._numbers(table, findings)
-            self._check(numbers, table.index, findings)
-            findings.report()
             return Rows.of(torch.from_numpy(layout.encoded(numbers)))
-        self._check_width(inputs)
-        for start, chunk in dense_chunks(inputs):
-            index = pd.RangeIndex(start, start + len(chunk))
-            self._check(self._numbers(self._as_table(chunk).set_axis(index), findings), index, findings)
-        findings.report()
 
         def take(indices: np.ndarray) -> np.ndarray:
             rows = dense_rows(inputs, indices)
-            if layout.has_levels or rows.dtype.kind not in "biuf":
-                return layout.encoded(self._numbers(self._as_table(rows), _Findings()))
+            if layout.has_levels or self.gaps or rows.dtype.kind not in "biuf":
+                return layout.encoded(self._numbers(self._as_table(rows), _Warnings()))
             return layout.encoded(rows[:, layout.positions].astype(np.float64))
 
-        return lazy_rows(inputs.shape[0], self.size, take, findings.has_gaps)
+        return lazy_rows(inputs.shape[0], self.size, take, has_gaps)
 
     def unseen(self, inputs: Any) -> list[tuple[slice, np.ndarray]]:
-        words = [column for column in self.columns if column.by_level]
-        if not words:
+        if not any(column.by_level for column in self.columns):
             return []
-        table, spans, found = self._as_table(as_inputs(inputs)), self.spans, []
-        for column, position in zip(self.columns, self._locate(table), strict=True):
-            if column.by_level and position >= 0:
-                codes, gaps = _read(column, table.iloc[:, position], _Findings())
-                found.append((spans.get(str(column.name), slice(0, 0)), np.isnan(codes) & ~gaps))
-        return found
+        columns = self._read(self._as_table(as_inputs(inputs)), _Warnings()).items()
+        spans, names = self.spans, [str(column.name) for column in self.columns]
+        return [
+            (spans.get(names[position], slice(0, 0)), np.isnan(numbers) & ~gaps)
+            for position, (numbers, gaps) in columns
+            if self.columns[position].by_level
+        ]
 
     def _check_width(self, inputs: Any) -> None:
         width = int(np.prod(inputs.shape[1:]))
@@ -148,11 +162,17 @@ class TableEncoder(Encoder):
             names = f" ({listed(column.name for column in self.columns)})" if self.is_table else ""
             raise DBNError(f"The model takes rows with {len(self.columns)} columns{names}, but got {width}.")
 
-    def _as_table(self, inputs: Any) -> pd.DataFrame:
+    def _as_table(self, inputs: Any, start: int = 0) -> pd.DataFrame:
         if isinstance(inputs, pd.DataFrame):
             return inputs
         self._check_width(inputs)
-        return pd.DataFrame(dense_rows(inputs, slice(None)), columns=[column.name for column in self.columns])
+        rows, names = dense_rows(inputs, slice(None)), [column.name for column in self.columns]
+        return pd.DataFrame(rows, pd.RangeIndex(start, start + len(rows)), names)
+
+    def _tables(self, inputs: Any) -> Iterator[pd.DataFrame]:
+        """Rows in memory as one table, and others a chunk at a time."""
+        for start, chunk in dense_chunks(inputs) if is_lazy(inputs) else [(0, inputs)]:
+            yield self._as_table(chunk, start)
 
     def _locate(self, table: pd.DataFrame) -> list[int]:
         """Where each fitted column is in `table`; -1 for an absent one that has no units."""
@@ -174,23 +194,29 @@ class TableEncoder(Encoder):
             f"trained on. Its columns are {listed(given)}."
         )
 
-    def _numbers(self, table: pd.DataFrame, findings: "_Findings") -> np.ndarray:
-        """The used columns in encoded order: numbers as they are, levels as their codes, gaps as NaN."""
-        found, layout = self._locate(table), self._layout
-        numbers = np.empty((len(table), len(layout.columns)), order="F")
-        for place, (position, column) in enumerate(zip(layout.positions, layout.columns, strict=True)):
-            cells = table.iloc[:, found[position]]
-            numbers[:, place], gaps = _read(column, cells, findings)
-            if not self.allow_gaps and gaps.any():
+    def _read(self, table: pd.DataFrame, warnings: _Warnings) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """By position, each column's numbers or codes, and its gaps. An unseen level is NaN, but no gap."""
+        table, words, read = with_gaps(table, self.gaps), gap_words(self.gaps), {}
+        for position, (column, place) in enumerate(zip(self.columns, self._locate(table), strict=True)):
+            if place < 0 or column.kind == "ignore":
+                continue
+            cells = table.iloc[:, place]
+            if column.by_level or column.kind == "constant":
+                numbers, gaps = _codes(column, cells, words, warnings)
+            else:
+                gaps = np.isnan(numbers := to_numbers(cells))
+            if column.family and not self.allow_gaps and gaps.any():
                 raise gap_error(cell_name(cells, int(gaps.argmax())))
-        for column, position in zip(self.columns, found, strict=True):
-            if column.kind == "constant" and column.by_level and position >= 0:
-                _read(column, table.iloc[:, position], findings)
-        return numbers
+            read[position] = numbers, gaps
+        return read
 
-    def _check(self, numbers: np.ndarray, index: pd.Index, findings: "_Findings") -> None:
+    def _numbers(self, table: pd.DataFrame, warnings: _Warnings) -> np.ndarray:
+        """The used columns in encoded order: numbers as they are, levels as their codes, gaps as NaN."""
+        read = self._read(table, warnings)
+        return np.array([read[position][0] for position in self._layout.positions], dtype=np.float64).T
+
+    def _check(self, numbers: np.ndarray, index: pd.Index, warnings: _Warnings) -> None:
         layout = self._layout
-        findings.has_gaps |= bool(np.isnan(numbers).any())
         scaled = layout.scaled(numbers)
         for row, place in np.argwhere(np.abs(scaled) > LARGEST)[:1]:
             cells = pd.Series(numbers[:, place], index, name=layout.columns[place].name)
@@ -199,16 +225,18 @@ class TableEncoder(Encoder):
         for place, column in enumerate(layout.columns):
             if column.demanded:
                 Extent().add(numbers[:, place]).require(str(column.family), f"Column {column.name!r}")
-        findings.clipped |= {str(layout.columns[place].name): None for place in np.flatnonzero(outside)}
+        warnings.clipped |= {str(layout.columns[place].name): None for place in np.flatnonzero(outside)}
         far = 2 * (np.abs(scaled) > _FAR_DEVIATIONS).sum(axis=0) > (~np.isnan(scaled)).sum(axis=0)
         for place in np.flatnonzero(far):
             if layout.columns[place].family == "gaussian":
-                findings.far[str(layout.columns[place].name)] = None
+                warnings.far[str(layout.columns[place].name)] = None
         shares = [place for place, column in enumerate(layout.columns) if column.kind == "probability"]
         if outside[shares].any():
             worst = shares[int(np.nan_to_num(np.abs(scaled[:, shares] - 0.5)).max(axis=0).argmax())]
             subject, extent = f"Column {layout.columns[worst].name!r}", Extent().add(numbers[:, worst])
-            refuse_other_scale(*far_outside(scaled[:, shares]), subject, extent, "0..1")
+            refuse_other_scale(
+                *far_outside(scaled[:, shares]), subject, extent, f"0..{layout.scale[worst]:g}"
+            )
 
     def decode(self, encoded: Tensor, *, drawn: bool = False) -> Any:
         table = self._decoded(encoded, drawn)
@@ -240,29 +268,23 @@ class TableEncoder(Encoder):
 
     def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
         table, guesses = self._as_table(as_inputs(inputs)).copy(), self._decoded(encoded, drawn)
-        for column, position in zip(self.columns, self._locate(table), strict=True):
-            if position < 0 or column.kind == "ignore":
-                continue
-            cells = table.iloc[:, position]
-            gaps = (
-                _gaps(cells) if column.by_level or column.kind == "constant" else np.isnan(to_numbers(cells))
-            )
+        places = self._locate(table)
+        for position, (_, gaps) in self._read(table, _Warnings()).items():
             if gaps.any():
-                table.isetitem(position, _filled(cells, gaps, guesses[column.name]))
+                cells, name = table.iloc[:, places[position]], self.columns[position].name
+                table.isetitem(places[position], _filled(cells, gaps, guesses[name]))
         if isinstance(inputs, pd.DataFrame | pd.Series):
             return table if inputs.ndim == 2 else table.iloc[:, 0].rename(inputs.name)
         filled = table.to_numpy(copy=True)
         return type(inputs)(filled) if hasattr(inputs, "tocsr") else like(inputs, filled)
 
     def log_jacobian(self, inputs: Any) -> np.ndarray:
-        inputs, layout = as_inputs(inputs), self._layout
-        families = np.array([column.family for column in layout.columns[: layout.scalars]], dtype=str)
-        totals = []
-        for part in (chunk for _, chunk in dense_chunks(inputs)) if is_lazy(inputs) else [inputs]:
-            numbers = self._numbers(self._as_table(part), _Findings())[:, : layout.scalars]
+        layout, totals = self._layout, []
+        for table in self._tables(as_inputs(inputs)):
+            numbers = self._numbers(table, _Warnings())[:, : layout.scalars]
             slopes = np.tile(-np.log(layout.scale), (len(numbers), 1))
             slopes[:, layout.bent] -= np.log(np.hypot(numbers[:, layout.bent] - layout.centre, layout.width))
-            totals.append(np.where(~np.isnan(numbers) & np.isin(families, DENSITIES), slopes, 0).sum(axis=1))
+            totals.append(np.where(~np.isnan(numbers) & layout.is_real, slopes, 0).sum(axis=1))
         return np.concatenate(totals)
 
     def describe(self) -> pd.DataFrame:
@@ -273,53 +295,18 @@ class TableEncoder(Encoder):
         families = ", ".join(block["units"] for block in self.units)
         return description([(f"{len(rows):,} columns", "table", families, kinds)])
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"encoder": "table", **asdict(self)}
 
-
-@dataclass
-class _Findings:
-    """What was odd about new rows, gathered so that each oddity is reported once."""
-
-    has_gaps: bool = False
-    clipped: dict[str, None] = field(default_factory=dict)
-    far: dict[str, None] = field(default_factory=dict)
-    unseen: dict[str | int, dict[Any, None]] = field(default_factory=dict)
-
-    def report(self) -> None:
-        if self.clipped:
-            warn_clipped(list(self.clipped))
-        if self.far:
-            message = (
-                f"Most values of {listed(self.far)} lie over {_FAR_DEVIATIONS} deviations from the training "
-                "mean. Check that these rows are in the units of the training rows."
-            )
-            warn(message)
-        for name, values in self.unseen.items():
-            warn(
-                f"Column {name!r} has values unseen in training: {listed(values)}. They lower a row's score, "
-                "and otherwise count as gaps."
-            )
-
-
-def _gaps(cells: pd.Series) -> np.ndarray:
-    codes, values = distinct(cells)
-    return np.array([spelling(value) in GAPS for value in values] + [True])[codes]
-
-
-def _read(column: Column, cells: pd.Series, findings: _Findings) -> tuple[np.ndarray, np.ndarray]:
-    """The cells as numbers, and which of them are gaps. An unseen level is NaN, but no gap."""
-    if not column.by_level:
-        numbers = to_numbers(cells)
-        return numbers, np.isnan(numbers)
+def _codes(
+    column: Column, cells: pd.Series, gaps: frozenset[str], warnings: _Warnings
+) -> tuple[np.ndarray, np.ndarray]:
     pairs = [(level, code) for code, level in enumerate(column.levels)]
     lookup = Lookup(pairs + [(level, len(pairs) - 1) for level in column.pooled])
     codes, values = distinct(cells)
-    is_gap = [spelling(value) in GAPS for value in values]
+    is_gap = [spelling(value) in gaps for value in values]
     found = [-1 if gap else lookup.find(value) for value, gap in zip(values, is_gap, strict=True)]
     for value, code, gap in zip(values, found, is_gap, strict=True):
-        if code < 0 and not gap:
-            findings.unseen.setdefault(column.name, {})[value] = None
+        if code < 0 and not gap and column.by_level:
+            warnings.unseen.setdefault(column.name, {})[value] = None
     places = np.array([*found, -1])[codes]
     return np.where(places < 0, np.nan, places), np.array([*is_gap, True])[codes]
 

@@ -174,6 +174,13 @@ def _classes(column: pd.Series) -> np.ndarray:
             f"The labels {listed(alike)} differ only in case, spacing or a full stop, and are kept as "
             "separate classes. If they mean the same, spell them the same."
         )
+    others = set(map(spelling, classes)) - {"-1", "0", "1"}
+    marked = column.isin([-1, "-1"]).sum()
+    if others and not any(label.startswith("-") for label in others) and marked >= 0.05 * len(column):
+        warn(
+            f"{marked:,} rows have the label -1, which is learned as a class. To mark a row as unlabelled, "
+            "leave its label empty, or give None or NaN."
+        )
     return classes
 
 
