@@ -1,14 +1,29 @@
 """The command group, which turns errors and warnings into single messages."""
 
+import io
 import os
 import re
+import shlex
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import click
 
 from dbn import __version__
 from dbn.errors import DBNError, DBNWarning
+
+
+def output_path(text: str | Path) -> Path:
+    return Path(text).expanduser()
+
+
+def command_line(*words: str | Path) -> str:
+    """A dbn command, quoted for this system's shell."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["dbn", *map(str, words)])
 
 
 class _Commands(click.Group):
@@ -20,6 +35,9 @@ class _Commands(click.Group):
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         # Arrow's own allocator, which pandas loads, reserves a gigabyte that counts against memory limits.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        # Redirected output on Windows is cp1252, which lacks signs such as → and many users' letters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         said: set[str] = set()
 
         def say_once(message: Any, *_: Any, **__: Any) -> None:

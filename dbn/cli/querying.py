@@ -8,62 +8,78 @@ from typing import Any
 import click
 
 import dbn
+from dbn.cli.group import output_path
 from dbn.errors import DBNError
 
 _TABLES = ".csv, .tsv, .xlsx or .parquet"
+device_option = click.option(
+    "--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 and so on."
+)
+_keep_option = click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy this column of DATA, as typed. Repeat it for several.",
+)
 
 
 def _on_data(formats: str) -> Callable[[Any], click.Command]:
     """A command of the form RUN DATA --out FILE."""
 
     def decorate(function: Any) -> click.Command:
-        function = click.option("--out", required=True, type=Path, metavar="FILE", help=f"{formats}.")(
-            function
-        )
-        return click.command()(click.argument("run")(click.argument("data")(function)))
+        out = click.option("--out", required=True, type=output_path, metavar="FILE", help=f"{formats}.")
+        return click.command()(click.argument("run")(click.argument("data")(out(device_option(function)))))
 
     return decorate
 
 
-def _open(run: str, out: Path, data: str | None = None, *, takes_ratings: bool = False) -> Any:
-    from dbn.pipeline.exports import check_destination
+def open_run(
+    run: str, device: str, out: Path | None, data: str | None, *, takes_ratings: bool = False
+) -> Any:
+    """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
+    from dbn.pipeline.exports import check_destination, data_settings, protect_inputs
     from dbn.ratings.recommender import NOT_FOR_RATINGS, Recommender
 
-    if data is not None and out.exists() and Path(data).exists() and out.samefile(data):
-        raise DBNError(f"--out is the data file itself, {out}. Choose another name.")
-    check_destination(out, pictures=data is None)
-    fitted = dbn.load(run, device="auto")
+    fitted = dbn.load(run, device=device)
     if isinstance(fitted, Recommender) and not takes_ratings:
         raise DBNError(NOT_FOR_RATINGS)
+    if out:
+        path = Path(run).expanduser()
+        own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
+        protect_inputs(out, [data, *own, *data_settings(fitted).locations])
+        check_destination(out, pictures=data is None)
     return fitted
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
-def predict(run: str, data: str, out: Path) -> None:
+@_keep_option
+def predict(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]) -> None:
     """Predict the target of each row, with class probabilities, or the rating of each pair."""
     from dbn.pipeline.exports import export_predictions
 
-    export_predictions(_open(run, out, data, takes_ratings=True), data, out)
+    export_predictions(open_run(run, device, out, data, takes_ratings=True), data, keep, out)
 
 
 @_on_data(f"An .npy array, or a {_TABLES} table")
 @click.option("--layer", type=int, help="The hidden layer, from 1. By default the top one, or the codes.")
-def transform(run: str, data: str, out: Path, layer: int | None) -> None:
+@_keep_option
+def transform(run: str, data: str, out: Path, device: str, keep: tuple[str, ...], layer: int | None) -> None:
     """Write the learned features of each row."""
     from dbn.pipeline.exports import export_features
 
-    export_features(_open(run, out, data), data, layer, out)
+    export_features(open_run(run, device, out, data), data, layer, keep, out)
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
-def score(run: str, data: str, out: Path) -> None:
+@_keep_option
+def score(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]) -> None:
     """Score each row; low scores mark outliers.
 
     The score is the row's log-probability, or a bound on it, up to one constant.
     """
     from dbn.pipeline.exports import export_scores
 
-    export_scores(_open(run, out, data), data, out)
+    export_scores(open_run(run, device, out, data), data, keep, out)
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
@@ -71,11 +87,11 @@ def score(run: str, data: str, out: Path) -> None:
     "--draws", type=click.IntRange(1), help="Write this many sampled fillings, not the expected one."
 )
 @click.option("--seed", type=int, default=0, help="The seed of the draws.")
-def impute(run: str, data: str, out: Path, draws: int | None, seed: int) -> None:
+def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed: int) -> None:
     """Fill the missing cells, and leave the others as they are."""
     from dbn.pipeline.exports import export_imputed
 
-    export_imputed(_open(run, out, data), data, draws, seed, out)
+    export_imputed(open_run(run, device, out, data), data, draws, seed, out)
 
 
 @click.command()
@@ -87,8 +103,11 @@ def impute(run: str, data: str, out: Path, draws: int | None, seed: int) -> None
 )
 @click.option("--temperatures", type=click.IntRange(1), help="Sample by parallel tempering with this many.")
 @click.option("--seed", type=int, help="Makes the samples repeatable.")
-@click.option("--out", required=True, type=Path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
-def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **chain: int | None) -> None:
+@click.option("--out", required=True, type=output_path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
+@device_option
+def sample(
+    run: str, n: int, label: str | None, seed: int | None, out: Path, device: str, **chain: int | None
+) -> None:
     """Draw new rows from the model.
 
     Pictures show means, and a .gif shows the chains as they move. The other formats hold sampled
@@ -96,7 +115,7 @@ def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **c
     """
     from dbn.pipeline.exports import export_samples
 
-    export_samples(_open(run, out), n, label, seed, chain, out)
+    export_samples(open_run(run, device, out, None), n, label, seed, chain, out)
 
 
 @click.command()
@@ -104,11 +123,12 @@ def sample(run: str, n: int, label: str | None, seed: int | None, out: Path, **c
 @click.argument("data", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as one JSON object.")
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="A setting of the evaluate stage.")
-def evaluate(run: str, data: str | None, as_json: bool, changes: tuple[str, ...]) -> None:
+@device_option
+def evaluate(run: str, data: str | None, device: str, as_json: bool, changes: tuple[str, ...]) -> None:
     """Measure errors and likelihood, on DATA or on the run's held-out rows."""
     from dbn.pipeline.config.overrides import parse_overrides
     from dbn.pipeline.evaluation import summary_lines
 
     settings = {key.removeprefix("evaluate."): value for key, value in parse_overrides(list(changes)).items()}
-    results = dbn.load(run, device="auto").evaluate(data, **settings)
+    results = dbn.load(run, device=device).evaluate(data, **settings)
     click.echo(json.dumps(results) if as_json else "\n".join(summary_lines(results)))

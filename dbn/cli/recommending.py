@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-import dbn
+from dbn.cli.group import output_path
+from dbn.cli.querying import device_option, open_run
 from dbn.errors import DBNError
 
 
@@ -32,19 +33,26 @@ def _rated_items(entries: tuple[str, ...], has_ratings: bool) -> Any:
     help="One rating of a new user, or just ITEM if the run has no ratings. Repeat it for several.",
 )
 @click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="The number of items.")
-@click.option("--out", type=Path, metavar="FILE", help="Write the items with their scores to this table.")
+@click.option(
+    "--out", type=output_path, metavar="FILE", help="Write the items with their scores to this table."
+)
+@device_option
 def recommend(
-    run: str, user: str | None, ratings: str | None, rated: tuple[str, ...], n: int, out: Path | None
+    run: str,
+    user: str | None,
+    ratings: str | None,
+    rated: tuple[str, ...],
+    n: int,
+    out: Path | None,
+    device: str,
 ) -> None:
     """List the best unseen items for a user, best first."""
     if (user is not None) + (ratings is not None) + bool(rated) != 1:
         raise DBNError("Give one of --user ID, --ratings FILE and --rated ITEM=RATING.")
-    if out and ratings and out.resolve() == Path(ratings).resolve():
-        raise DBNError(f"--out is the ratings file itself, {out}. Choose another name.")
     from dbn.data import write_table
     from dbn.ratings.recommender import Recommender
 
-    fitted = dbn.load(run)
+    fitted = open_run(run, device, out, ratings, takes_ratings=True)
     if not isinstance(fitted, Recommender):
         raise DBNError(
             f"{run} is not a ratings run. Start one with: dbn init DATA --user COLUMN --item COLUMN "

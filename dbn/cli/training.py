@@ -1,11 +1,13 @@
 """The commands that lead to a run."""
 
-import shlex
+import re
 from pathlib import Path
+from typing import Any
 
 import click
 
 import dbn
+from dbn.cli.group import command_line, output_path
 from dbn.errors import DBNError
 from dbn.pipeline.config.recipes import find_recipe, recipe_paths, recipe_summary
 
@@ -32,7 +34,7 @@ def train(
         changes = parse_overrides(list(overrides))
         dbn.train(config, out=out, overrides=changes, resume=resume, overwrite=overwrite, quiet=quiet)
     except KeyboardInterrupt:
-        again = shlex.join(["dbn", "train", config, *overrides, "--out", str(out), "--resume"])
+        again = command_line("train", config, *overrides, "--out", out, "--resume")
         click.echo(f"\nInterrupted. To go on from the last checkpoint:\n  {again}", err=True)
         raise SystemExit(_INTERRUPTED) from None
 
@@ -51,32 +53,51 @@ def recipes(name: str | None) -> None:
 
 @click.command()
 @click.argument("data")
-@click.option(
-    "--target", multiple=True, metavar="COLUMN", help="The column to predict. Repeat it for several."
-)
+@click.argument("overrides", nargs=-1, metavar="[data.KEY=VALUE]...")
+@click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict; repeat it for more.")
+@click.option("--task", help="classification or regression, in place of the automatic choice.")
+@click.option("--weight", metavar="COLUMN", help="The column of row weights.")
 @click.option("--user", metavar="COLUMN", help="For a recommender: the column of user ids.")
 @click.option("--item", metavar="COLUMN", help="For a recommender: the column of item ids.")
 @click.option("--rating", metavar="COLUMN", help="For a recommender: the column of ratings, if there is one.")
-@click.option("--encoding", help="The text encoding of a CSV file, such as cp1252, if it is not UTF-8.")
-@click.option("--out", required=True, type=Path, metavar="CONFIG", help="The YAML file to write.")
+@click.option("--window", "size", type=int, help="For a time series: the steps in a window.")
+@click.option("--horizon", type=int, help="The steps from a window's last row to its target.")
+@click.option("--stride", type=int, help="The steps from one window to the next.")
+@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
+@click.option("--encoding", help="The encoding of a text file, such as cp1252, if it is not UTF-8.")
+@click.option("--separator", help="What stands between the cells.")
+@click.option("--decimal", help="The decimal mark.")
+@click.option(
+    "--gaps", multiple=True, metavar="CELL", help="A cell that counts as missing; repeat it for more."
+)
+@click.option("--missing", help="allow or refuse gaps.")
+@click.option("--sheet", help="The sheet of a workbook.")
+@click.option("--transpose", is_flag=True, default=None, help="Each line is a feature, not an example.")
+@click.option("--out", required=True, type=output_path, metavar="CONFIG", help="The YAML file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace CONFIG if it exists.")
-def init(
-    data: str, target: tuple[str, ...], encoding: str | None, out: Path, overwrite: bool, **roles: str | None
-) -> None:
-    """Write a commented config for your own data."""
-    if out.exists() and not overwrite:
-        raise DBNError(f"{out} exists. Choose another name, or add --overwrite.")
-    columns = {role: name for role in ("user", "item", "rating") if (name := roles[role]) is not None}
-    if columns and (target or not {"user", "item"} <= set(columns)):
-        raise DBNError("A recommender takes --user and --item, perhaps --rating, and no --target.")
-    from dbn.pipeline.template import starter_config
-    from dbn.ratings.starter import starter_ratings_config
+def init(data: str, overrides: tuple[str, ...], out: Path, overwrite: bool, **options: Any) -> None:
+    """Write a commented config for your own data.
 
-    if columns:
-        text, summary = starter_ratings_config(data, columns, encoding, out.parent)
-    else:
-        text, summary = starter_config(data, list(target), encoding, out.parent)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(text, encoding="utf-8")
-    click.echo(summary)
-    click.echo(f"Wrote {out}. Next: {shlex.join(['dbn', 'train', str(out), '--out', f'runs/{out.stem}'])}")
+    data.KEY=VALUE gives any other key of the data block, such as data.columns.year=categorical.
+    """
+    from dbn.pipeline.config.overrides import parse_overrides
+    from dbn.pipeline.template import write_template
+
+    keys = {key: value for key, value in options.items() if value not in (None, ())}
+    for group, names in (("ratings", ("user", "item", "rating")), ("window", ("size", "horizon", "stride"))):
+        if given := {name: keys.pop(name) for name in names if name in keys}:
+            keys[group] = given
+    if "ratings" in keys and ("target" in keys or not {"user", "item"} <= set(keys["ratings"])):
+        raise DBNError("A recommender takes --user and --item, perhaps --rating, and no --target.")
+    if "target" in keys:
+        targets = [_name_or_position(name) for name in keys["target"]]
+        keys["target"] = targets if len(targets) > 1 else targets[0]
+    if "weight" in keys:
+        keys["weight"] = _name_or_position(keys["weight"])
+    click.echo(write_template({"train": data} | keys, parse_overrides(list(overrides)), out, overwrite))
+    click.echo(f"Wrote {out}. Next: {command_line('train', out, '--out', f'runs/{out.stem}')}")
+
+
+def _name_or_position(text: str) -> str | int:
+    """A number is first tried as a column's name, and then as its position."""
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}", text) else text

@@ -4,7 +4,7 @@ from dbn.data.dataset import Dataset, as_dataset
 from dbn.data.encoders.base import Encoder
 from dbn.data.encoders.fitting import encoder_from_dict, fit_encoder
 from dbn.data.encoders.targets import TargetEncoder, fit_target
-from dbn.data.readers.tables import read_table
+from dbn.data.readers import read_table
 from dbn.data.rows import Rows
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_dataset

@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 
 GAPS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "?"})
 # Among words these may be real categories; among numbers they can only be gaps.
 _GAPS_AMONG_NUMBERS = {gap.casefold() for gap in GAPS} | {"none", "-", "--", "–", "—", ".", "n.a.", "\\n"}
-_NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
+MAX_CELL_LENGTH = 131_072  # As in the csv module.
+_PLACEHOLDER = re.compile(
+    r"missing|unknown|unk|undefined|no (data|value|answer)|not (available|applicable|known|recorded|reported)"
+    r"|n[./]a\.?|n[./]d\.?|na|nan|null|nil|[-–—?.*_]+|-9{2,}(\.9*)?|9{3,}|#[a-z/0]+[!?]",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?[0-9][0-9.,'’\s]*[%$€£¥-]?\)?")
 _DATE = re.compile(
     r"([0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2}|[0-9]{1,2}([-/. ])([0-9]{1,2}|[A-Za-z]{3,9})\3([0-9]{2}){1,2}"
@@ -87,7 +93,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
         raise DBNError(
             f"Column {column.name!r} holds lists or other objects. Give each cell one number or word."
         ) from None
-    return codes, [plain(value) for value in values]
+    cells = [plain(value) for value in values]
+    for code, cell in enumerate(cells):
+        if isinstance(cell, str) and len(cell) > MAX_CELL_LENGTH:
+            place = cell_name(column, int(np.argmax(codes == code)))
+            raise DBNError(f"{place} is past the limit of {MAX_CELL_LENGTH:,} characters. Shorten the cell.")
+    return codes, cells
 
 
 def with_gaps(table: pd.DataFrame, gaps: list[str] | None) -> pd.DataFrame:
@@ -109,6 +120,33 @@ def with_gaps(table: pd.DataFrame, gaps: list[str] | None) -> pd.DataFrame:
     return table
 
 
+def warn_of_placeholders(table: pd.DataFrame) -> None:
+    """Name the cells that probably stand for no value, though they are not among the usual gaps."""
+    found = {name: cell for name, column in table.items() if (cell := _placeholder(column)) is not None}
+    if found:
+        warn(
+            f"The cells {listed(dict.fromkeys(found.values()))} in {listed(found)} are read as values. "
+            "If they mark missing ones, list them in data.gaps, along with any usual marks such as NA."
+        )
+
+
+def _placeholder(column: pd.Series) -> str | None:
+    if not is_numeric(column):
+        texts = (spelling(value) for value in distinct(column)[1])
+        words = (text for text in texts if text not in GAPS and _PLACEHOLDER.fullmatch(text))
+        # Among numbers, the usual marks are gaps, and any other word is an error.
+        return next((word for word in words if not holds_numbers(column)), None)
+    for end in (column.min(), column.max()):
+        if (
+            re.fullmatch(r"-?9{2,}(\.9+)?|-9", spelling(end))
+            and (rest := column[column != end]).nunique() > 1
+        ):
+            low, high = float(rest.min()), float(rest.max())
+            if end < 0 <= low or max(low - end, end - high) > high - low:
+                return spelling(end)
+    return None
+
+
 def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
@@ -123,7 +161,7 @@ def to_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
         words = [i for i, text in enumerate(texts) if not (is_number(text) or is_gap_among_numbers(text))]
         if words:
             word = next((i for i in words if not looks_numeric(texts[i])), words[0])
-            fix = "Correct or empty that cell"
+            fix = "Correct that cell, or list it in data.gaps if it marks a missing value"
             if looks_numeric(texts[word]):
                 fix = "Write numbers like -12.5, with no units and one decimal mark (data.decimal)"
             place = cell_name(column, int(np.argmax(codes == word)))

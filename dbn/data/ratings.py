@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dbn.data.cells import Lookup, cell_name, distinct, spelling, suggestion, to_numbers, with_gaps
-from dbn.data.readers.notation import clean
-from dbn.data.readers.tables import format_of, read_table
+from dbn.data.cells import cell_name, distinct, spelling, to_numbers, with_gaps
+from dbn.data.readers import read_table
+from dbn.data.readers.parsing.notation import clean
+from dbn.data.roles import positions
 from dbn.data.settings import DataSettings, RatingColumns
 from dbn.data.sources import rows_in_memory
 from dbn.errors import DBNError, warn
@@ -58,19 +59,15 @@ def read_columns(source: Any, data: DataSettings, roles: Sequence[str]) -> pd.Da
     if path is None and not isinstance(source, pd.DataFrame):
         raise DBNError(f"Give a DataFrame or a file's path, not a {type(source).__name__}.")
     table = with_gaps(source, data.gaps) if path is None else read_table(path, data)
-    lookup, columns = Lookup.of(table.columns), {}
+    columns = {}
     for role in roles:
-        name = getattr(named, role)
-        if (position := lookup.find(name)) < 0:
-            raise DBNError(
-                f"{path or 'The table'} has no column {name!r} (data.ratings.{role}). "
-                f"{suggestion(name, table.columns)}"
-            )
-        column = table.iloc[:, position]
-        if path and role != "rating" and column.dtype.kind == "f" and format_of(path) != ".parquet":
-            # Ids such as 1.1 and 1.10 were read as numbers. Under its name as a first cell, a column is text.
-            texts = read_table(path, data.model_copy(update={"header": False}))
-            column = texts.iloc[-len(table) :, position].set_axis(table.index).rename(name)
+        (place,) = positions(
+            table.columns, [getattr(named, role)], path or "The table", f"data.ratings.{role}"
+        )
+        column = table.iloc[:, place]
+        if path and role != "rating" and column.dtype.kind == "f":
+            # Ids such as 1.1 and 1.10 were read as numbers.
+            column = read_table(path, data, as_typed=True).iloc[:, place].where(column.notna())
         columns[role] = _ratings(column, named.scale) if role == "rating" else _ids(column)
     return pd.DataFrame(columns)
 

@@ -1,5 +1,6 @@
 """Takes the targets and the row weights out of a table's columns."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data.cells import Lookup, cell_name, suggestion, to_numbers
-from dbn.data.dataset import Dataset, as_targets, default_names
+from dbn.data.dataset import Dataset, default_names
+from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError, warn
 
@@ -61,10 +63,13 @@ def take_columns(
         raise DBNError("data.target and data.weight name the same column twice. List each column once.")
     rest = np.setdiff1d(np.arange(table.shape[1]), of_weight + ([] if is_forecast else of_targets))
     if not len(rest):
-        raise DBNError(f"{source} has no columns besides the target. For a time series, set data.window.")
+        raise DBNError(
+            f"{source} has no columns besides the target. For a time series, set data.window; if each line "
+            "was read as one cell, set data.separator."
+        )
     return Dataset(
         table.iloc[:, rest],
-        as_labels(table.iloc[:, of_targets]) if of_targets else dataset.targets,
+        table.iloc[:, of_targets] if of_targets else dataset.targets,
         _weights(table.iloc[:, of_weight[0]]) if of_weight else None,
     )
 
@@ -99,12 +104,27 @@ def _weights(column: pd.Series) -> np.ndarray:
     return weights
 
 
-def as_labels(labels: Any) -> pd.DataFrame | None:
+def for_new_rows(settings: DataSettings, target: TargetEncoder | None) -> DataSettings:
+    """New rows may lack the target, whose position would then name an input; so it goes by its name."""
+    if target is None:
+        return settings
+    names = list(target.names)
+    if target.classes is not None and len(settings.targets) > 1:
+        names = [name if isinstance(name, str) else f"x{name}" for name in target.classes.tolist()]
+    return settings.model_copy(update={"target": names if settings.targets else None, "task": target.task})
+
+
+def as_labels(labels: pd.DataFrame | None, task: str) -> pd.DataFrame | None:
+    """One-hot columns become one column of classes, which bear the columns' names or numbers."""
     if labels is None:
         return None
-    if not isinstance(labels, pd.DataFrame):
-        values = np.array(labels, dtype=np.int64 if labels.dtype.kind in "iu" else None)
-        return as_targets(values).rename(columns={"target": "label"})
+    known = labels.dropna(how="all")
+    is_binary = labels.shape[1] > 1 and len(known) and known.isin([0, 1, False, True]).all(axis=None)
+    if task != "regression" and is_binary and (known.astype(int).sum(axis=1) == 1).all():
+        is_numbered = all(re.fullmatch(f"(x|target)?{k}", str(name)) for k, name in enumerate(labels))
+        classes = pd.Series(range(labels.shape[1]) if is_numbered else labels.columns.astype(str))
+        chosen = classes.iloc[labels.astype(float).fillna(0).to_numpy().argmax(axis=1)].set_axis(labels.index)
+        labels = chosen.where(labels.notna().any(axis=1).to_numpy()).to_frame("label")
 
     # A gap makes a column of whole numbers float, but the label 3 should not come back as 3.0.
     def is_whole(column: pd.Series) -> bool:

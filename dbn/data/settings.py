@@ -29,8 +29,8 @@ class InMemory(str):
 
 
 def _path_or_rows(value: Any, as_text: Any) -> str:
-    if hasattr(value, "shape") or isinstance(value, torch.utils.data.Dataset):
-        return value if isinstance(value, str) else InMemory.of(value)
+    if getattr(value, "shape", ()) or isinstance(value, torch.utils.data.Dataset):
+        return InMemory.of(value)
     return value if isinstance(value, InMemory) else as_text(str(value) if isinstance(value, Path) else value)
 
 
@@ -132,9 +132,9 @@ class DataSettings(Settings):
     header: bool | Auto = "auto"
     """Whether a table's first row holds the column names."""
     encoding: str = "utf-8-sig"
-    """The text encoding of CSV files, such as `cp1252` or `utf-16`."""
+    """The text encoding of text files, such as `cp1252` or `utf-16`."""
     separator: str = "auto"
-    """The character between the cells of CSV files; `auto` finds a comma, semicolon, tab or bar."""
+    """What stands between cells; `auto` finds a comma, semicolon, tab, bar, `::` or spaces."""
     decimal: Literal["auto", ".", ","] = "auto"
     """The decimal mark of numbers in tables."""
     gaps: list[Gap] | None = None
@@ -168,16 +168,18 @@ class DataSettings(Settings):
 
     @field_validator("separator")
     @classmethod
-    def _one_character(cls, value: str) -> str:
+    def _can_separate(cls, value: str) -> str:
         value = "\t" if value == "\\t" else value
-        if value != "auto" and (len(value) != 1 or value in '"\r\n'):
-            raise ValueError('should be auto or one character, such as ";" or "\\t"')
+        if not value or set(value) & set('"\r\n'):
+            raise ValueError('should be auto or text without quotes, such as ";", "::" or "\\t"')
         return value
 
     @model_validator(mode="after")
     def _consistent(self) -> "DataSettings":
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("valid_fraction and test_fraction together leave no rows to train on")
+        if self.transpose and hasattr(self.train, "rows"):
+            raise ValueError("transpose is for files; turn rows in memory yourself, with .T")
         if self.ratings:
             for key, field in type(self).model_fields.items():
                 if key not in _RATINGS_KEYS and getattr(self, key) not in (field.default, {}):
@@ -200,6 +202,12 @@ class DataSettings(Settings):
     @property
     def targets(self) -> list[str | int]:
         return [] if self.target is None else self.target if isinstance(self.target, list) else [self.target]
+
+    @property
+    def role_columns(self) -> list[str | int]:
+        """The columns that have a role of their own, and so are no inputs."""
+        weight = [] if self.weight is None else [self.weight]
+        return [*self.targets, *weight, *(self.ratings.names if self.ratings else [])]
 
     def relative_to(self, folder: str | Path) -> "DataSettings":
         """A copy whose paths are absolute, taken from `folder`. Names of data sets stay names."""

@@ -1,6 +1,6 @@
 """Finds out what a name or a path stands for, and reads it."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,26 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import named
-from dbn.data.cells import with_gaps
+from dbn.data.cells import (
+    cell_name,
+    holds_numbers,
+    is_gap_among_numbers,
+    is_numeric,
+    listed,
+    warn_of_placeholders,
+    with_gaps,
+)
 from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks
-from dbn.data.readers.arrays import IMAGE_SUFFIXES, image_files, read_idx, read_images, read_npy, read_npz
-from dbn.data.readers.tables import TABLE_SUFFIXES, format_of, read_table
+from dbn.data.readers import formats, images, read_file
+from dbn.data.readers.parsing.archives import SPLIT_WORDS
+from dbn.data.readers.parsing.files import format_of
+from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import as_labels, positions, take_columns
 from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
 from dbn.data.windows import windowed
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 
-_SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "val", "validation"), "test": ("test",)}
-_IDX_NAME = re.compile(r"idx[0-9]|[.-]idx(\.gz)?$|ubyte")
+_ALL_SPLIT_WORDS = {word for words in SPLIT_WORDS.values() for word in words}
 
 
 def read_dataset(source: Any, settings: DataSettings, *, width: int | None = None) -> Dataset:
@@ -42,13 +51,27 @@ def read_source(
     source: Source | Path, settings: DataSettings, *, needs_target: bool, width: int | None = None
 ) -> dict[str, Dataset]:
     """The splits that a source brings with it. A source without any is all `train`."""
-    parts = {"train": _read_pair(source, settings)} if isinstance(source, Files) else _read(source, settings)
+    parts = _read(source, settings, is_new=not needs_target)
     for split, dataset in parts.items():
         if len(dataset) == 0:
             raise DBNError(f"{source} has no rows.")
-        needs_weight = needs_target and split == "train" and source == settings.train
-        parts[split] = take_columns(dataset, source, settings, needs_target, needs_weight, width)
+        is_training = needs_target and split == "train" and source == settings.train
+        dataset = _with_gaps(dataset, source, settings, is_training)
+        dataset = take_columns(dataset, source, settings, needs_target, is_training, width)
+        parts[split] = replace(dataset, targets=as_labels(dataset.targets, settings.task))
     return parts
+
+
+def source_files(location: str | Path) -> Iterator[Path]:
+    """The files that reading a path or a name may open."""
+    path = Path(location).expanduser()
+    path = path if path.exists() else shared_folder(str(location)) or path
+    if path.is_file():
+        yield path
+    for entry in path.iterdir() if path.is_dir() else ():
+        is_split = "ubyte" in entry.name or not _ALL_SPLIT_WORDS.isdisjoint(entry.name.lower().split("."))
+        files = filter(Path.is_file, [entry, *entry.rglob("*")])
+        yield from (file for file in files if is_split or format_of(file) in images.SUFFIXES)
 
 
 def rows_in_memory(source: Any) -> Any:
@@ -63,26 +86,66 @@ def rows_in_memory(source: Any) -> Any:
     return source
 
 
-def _read(source: str | Path, settings: DataSettings) -> dict[str, Dataset]:
-    if source == IN_MEMORY:
-        parts = {"train": as_dataset(rows_in_memory(source))}
-    else:
-        parts = named.digits() if source == "digits" else _read_path(_locate(source), settings)
-    return {split: _with_gaps(dataset, source, settings) for split, dataset in parts.items()}
-
-
-def _with_gaps(dataset: Dataset, source: Any, settings: DataSettings) -> Dataset:
-    inputs = dataset.inputs
-    if settings.gaps is None:
+def _with_gaps(dataset: Dataset, source: Any, settings: DataSettings, is_training: bool) -> Dataset:
+    inputs, gaps = dataset.inputs, settings.gaps
+    if gaps is None:
+        if is_training and isinstance(inputs, pd.DataFrame):
+            warn_of_placeholders(inputs.loc[:, [settings.columns.get(str(n)) != "ignore" for n in inputs]])
         return dataset
     if isinstance(inputs, pd.DataFrame):
-        inputs = with_gaps(inputs, settings.gaps)
+        inputs = with_gaps(inputs, gaps)
+        for name, column in inputs.items():
+            if not is_numeric(column) and str(name) not in settings.columns and holds_numbers(column):
+                _refuse_unlisted_gaps(column)
     elif isinstance(inputs, np.ndarray):
-        table = with_gaps(pd.DataFrame(inputs.reshape(len(inputs), -1)), settings.gaps)
-        inputs = table.to_numpy().reshape(inputs.shape)
+        inputs = (
+            with_gaps(pd.DataFrame(inputs.reshape(len(inputs), -1)), gaps).to_numpy().reshape(inputs.shape)
+        )
     else:
         raise DBNError(f"data.gaps needs a table or a dense array, which {source} is not. Remove that key.")
-    return replace(dataset, inputs=inputs)
+    targets = None if dataset.targets is None else with_gaps(dataset.targets, gaps)
+    return replace(dataset, inputs=inputs, targets=targets)
+
+
+def _refuse_unlisted_gaps(column: pd.Series) -> None:
+    for row in np.flatnonzero([isinstance(cell, str) and is_gap_among_numbers(cell) for cell in column])[:1]:
+        raise DBNError(
+            f"{cell_name(column, row)} holds {column.iloc[row]!r} among numbers. Add it to data.gaps, or "
+            "make the column categorical in data.columns."
+        )
+
+
+def _read(source: Source | Path, settings: DataSettings, is_new: bool) -> dict[str, Dataset]:
+    if isinstance(source, Files):
+        return {"train": _read_pair(source, settings, is_new)}
+    if source == IN_MEMORY:
+        return {"train": as_dataset(rows_in_memory(source))}
+    if source == "digits":
+        return named.digits()
+    path = _locate(source)
+    if path.is_dir():
+        return _read_folder(path, settings, is_new)
+    content = read_file(path, settings)
+    # A format that knows lines has turned them already.
+    turns = settings.transpose and not (isinstance(content, TextTable) and content.lines)
+    if isinstance(content, TextTable):
+        if is_new and content.blank_lines:
+            warn(
+                f"{path} has blank rows, which get no answer, in line {listed(content.blank_lines)}. To join "
+                "answers to rows, copy a column of identifiers with --keep."
+            )
+        content = content.parsed(settings)
+    parts = {}
+    for split, (inputs, labels) in (
+        content if isinstance(content, dict) else {"train": (content, None)}
+    ).items():
+        if turns and (isinstance(inputs, pd.DataFrame) or inputs.ndim != 2):
+            raise DBNError(f"data.transpose needs a text table, a workbook or a matrix, which {path} is not.")
+        dataset = Dataset(inputs.T if turns else inputs)
+        if settings.missing != "allow":
+            _refuse_gaps(path, dataset.inputs)
+        parts[split] = dataset if labels is None else _labelled(dataset, labels, path, path)
+    return parts
 
 
 def _locate(source: str | Path) -> Path:
@@ -96,84 +159,69 @@ def _locate(source: str | Path) -> Path:
     return found
 
 
-def _read_path(path: Path, settings: DataSettings) -> dict[str, Dataset]:
-    if path.is_dir():
-        return _read_folder(path, settings)
-    pairs = read_npz(path) if format_of(path) == ".npz" else {"train": (_read_file(path, settings), None)}
-    parts = {split: Dataset(inputs, as_labels(labels)) for split, (inputs, labels) in pairs.items()}
-    if settings.missing != "allow":
-        for dataset in parts.values():
-            _refuse_gaps(path, dataset.inputs)
-    return parts
-
-
-def _read_file(path: Path, settings: DataSettings) -> Any:
-    kind = format_of(path)
-    if kind in TABLE_SUFFIXES:
-        return read_table(path, settings)
-    if kind == ".npy":
-        return read_npy(path)
-    if kind == ".npz":
-        return read_npz(path)["train"][0]
-    if kind in IMAGE_SUFFIXES:
-        return read_images([path])
-    if _IDX_NAME.search(path.name.lower()):
-        return read_idx(path)
-    raise DBNError(
-        f"The format of {path} is not known. Use .csv, .tsv, .xlsx, .parquet, .npy, .npz, an IDX file "
-        "or a folder of images."
-    )
-
-
-def _read_pair(files: Files, settings: DataSettings) -> Dataset:
-    inputs = next(iter(_read(files.inputs, settings).values())).inputs
+def _read_pair(files: Files, settings: DataSettings, is_new: bool) -> Dataset:
+    dataset = next(iter(_read(files.inputs, settings, is_new).values()))
     if files.labels == IN_MEMORY:
-        labels = with_gaps(as_targets(rows_in_memory(files.labels)), settings.gaps)
+        labels = as_targets(rows_in_memory(files.labels))
     else:
-        labels = _read_file(_locate(Path(files.labels)), settings)
+        path, plain = _locate(Path(files.labels)), settings.model_copy(update={"transpose": False})
+        labels = read_file(path, plain)
+        labels = labels.parsed(plain) if isinstance(labels, TextTable) else labels
+        labels = labels["train"][0] if isinstance(labels, dict) else labels
     if isinstance(labels, pd.DataFrame):
-        if settings.target is not None and labels.shape[1] > 1:
+        if settings.targets and labels.shape[1] > 1:
             labels = labels.iloc[:, positions(labels.columns, settings.targets, files.labels, "data.target")]
         elif list(labels.columns) == default_names(1):
             labels = labels.set_axis(["label"], axis=1)
-    if len(labels) != inputs.shape[0]:
+    return _labelled(dataset, labels, files.inputs, files.labels)
+
+
+def _labelled(dataset: Dataset, labels: Any, of_inputs: Any, of_labels: Any) -> Dataset:
+    if not isinstance(labels, pd.DataFrame):
+        labels = labels.toarray() if sparse.issparse(labels) else np.atleast_1d(labels)
+        # MATLAB keeps a vector as one row, and a turned matrix has its labels turned too.
+        labels = labels.T if len(labels) != len(dataset) == labels.shape[-1] else labels
+        values = np.array(labels, dtype=np.int64 if labels.dtype.kind in "iu" else None)
+        labels = as_targets(values).rename(columns={"target": "label"})
+    if len(labels) != len(dataset):
         raise DBNError(
-            f"{files.inputs} has {inputs.shape[0]:,} rows, but {files.labels} has {len(labels):,} labels. "
-            "Give one label for each row."
+            f"{of_inputs} has {len(dataset):,} rows, but {of_labels} has {len(labels):,} labels. Give one "
+            "label for each row, or set data.transpose if the rows are features."
         )
-    return Dataset(inputs, as_labels(labels))
+    return replace(dataset, targets=labels)
 
 
-def _read_folder(folder: Path, settings: DataSettings) -> dict[str, Dataset]:
+def _read_folder(folder: Path, settings: DataSettings, is_new: bool) -> dict[str, Dataset]:
     entries = sorted(folder.iterdir())
     by_name = {entry.name.removesuffix(".gz").replace(".idx", "-idx"): entry for entry in entries}
     parts = {}
-    for split, (images, labels) in named.IDX_FILES.items():
-        if images in by_name:
-            pair = Files(inputs=str(by_name[images]), labels=str(by_name.get(labels, folder / labels)))
-            parts[split] = _read_pair(pair, settings)
+    for split, (inputs, labels) in named.IDX_FILES.items():
+        if inputs in by_name:
+            pair = Files(inputs=str(by_name[inputs]), labels=str(by_name.get(labels, folder / labels)))
+            parts[split] = _read_pair(pair, settings, is_new)
     candidates = _split_candidates(entries)
-    for split, words in _SPLIT_NAMES.items():
+    for split, words in SPLIT_WORDS.items():
         found = [entry for entry in candidates if set(entry.name.lower().split(".")) & set(words)]
         if len(found) > 1:
             raise DBNError(f"{folder} has both {found[0].name} and {found[1].name}. Name the file to use.")
         if found:
-            parts[split] = next(iter(_read_path(found[0], settings).values()))
+            parts[split] = next(iter(_read(found[0], settings, is_new).values()))
     if parts:
         return parts
-    paths = image_files(folder)
+    paths = images.image_files(folder)
     if not paths:
         raise DBNError(f"{folder} holds no images, no IDX files and no file named train, such as train.csv.")
     classes = [path.relative_to(folder).parts[0] if path.parent != folder else None for path in paths]
-    return {"train": Dataset(read_images(paths), pd.DataFrame({"label": classes}) if any(classes) else None)}
+    targets = pd.DataFrame({"label": classes}) if any(classes) else None
+    return {"train": Dataset(images.read_images(paths), targets)}
 
 
 def _split_candidates(entries: list[Path]) -> list[Path]:
     """Data files, and subfolders unless they are classes of images: among vehicles, `train` is a label."""
     folders = [entry for entry in entries if entry.is_dir() and not entry.name.startswith((".", "_"))]
     names = {folder.name.lower() for folder in folders}
-    splits = names & {word for words in _SPLIT_NAMES.values() for word in words}
-    files = [entry for entry in entries if format_of(entry) in (*TABLE_SUFFIXES, ".npy", ".npz")]
+    splits = names & _ALL_SPLIT_WORDS
+    files = [entry for entry in entries if formats().get(format_of(entry), images) is not images]
     return files + folders if len(splits) > 1 or splits == names else files
 
 

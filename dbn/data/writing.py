@@ -1,15 +1,15 @@
 """Writes tables that are safe to open in a spreadsheet."""
 
-import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 
 from dbn.data.cells import is_number
-from dbn.data.readers.tables import format_of, require_extra
+from dbn.data.readers.parsing.files import format_of, require_extra
 from dbn.errors import DBNError
+from dbn.files import atomically
 
 _FORMULA = re.compile(r"\s*[=+@-].", re.DOTALL)
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
@@ -21,28 +21,16 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     kind, zipped = format_of(path), path.suffix.lower() == ".gz"
     if kind not in ((".csv", ".tsv") if zipped else (".csv", ".tsv", ".parquet", ".xlsx")):
         raise DBNError(f"Cannot write a table to {path}. Use .csv, .tsv, .csv.gz, .parquet or .xlsx.")
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            if kind == ".parquet":
-                require_extra("parquet")
-                frame.rename(columns=str).to_parquet(draft, index=False)
-            elif kind == ".xlsx":
-                _write_sheet(frame, draft)
-            else:
-                with draft.open("wb") as file:
-                    _without_formulas(frame).to_csv(
-                        file,
-                        sep="\t" if kind == ".tsv" else ",",
-                        index=False,
-                        compression={"method": "gzip", "filename": path.stem} if zipped else None,
-                    )
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise DBNError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with atomically(path) as draft, draft.open("wb") as file:
+        if kind == ".parquet":
+            require_extra("parquet", "pyarrow")
+            frame.rename(columns=str).to_parquet(file, index=False)
+        elif kind == ".xlsx":
+            _write_sheet(frame, file)
+        else:
+            packing = {"method": "gzip", "filename": path.stem} if zipped else None
+            separator = "\t" if kind == ".tsv" else ","
+            _without_formulas(frame).to_csv(file, sep=separator, index=False, compression=packing)
 
 
 def _guarded(cell: Any) -> Any:
@@ -58,8 +46,8 @@ def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
-    require_extra("excel")
+def _write_sheet(frame: pd.DataFrame, file: BinaryIO) -> None:
+    require_extra("excel", "openpyxl")
     from openpyxl import Workbook
     from openpyxl.utils.exceptions import IllegalCharacterError
 
@@ -78,4 +66,4 @@ def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
             # openpyxl takes text that starts with = for a formula.
             if isinstance(cell.value, str):
                 cell.data_type = "s"
-    book.save(path)
+    book.save(file)

@@ -1,6 +1,6 @@
 """Writes a fitted model's answers to files, in the format that the suffix names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dbn.data import read_dataset, read_table, write_table
-from dbn.data.readers.tables import TABLE_SUFFIXES, format_of
+from dbn.data import Dataset, DataSettings, read_dataset, read_table, windowed, write_table
+from dbn.data.cells import is_number, is_numeric
+from dbn.data.readers import read_file
+from dbn.data.readers.parsing.files import format_of
+from dbn.data.readers.parsing.notation import TextTable
+from dbn.data.roles import positions
+from dbn.data.sources import source_files
 from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.pipeline.fitted import Fitted
 from dbn.pipeline.sampling import SampleSettings, chain_frames
 from dbn.ratings.recommender import Recommender
+from dbn.validation import validated
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
@@ -28,12 +34,27 @@ def check_destination(path: Path, *, pictures: bool) -> None:
         raise DBNError(f"{path} is a folder. Give a file's name.")
 
 
-def write_values(values: Any, path: Path, prefix: str = "x") -> None:
+def protect_inputs(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse to write to a file that one of these sources holds, under any name or link."""
+    for source in filter(None, inputs if path.exists() else ()):
+        for file in filter(path.samefile, source_files(source)):
+            raise DBNError(f"--out is {file}, the model or data file itself. Choose another name.")
+
+
+def data_settings(fitted: Fitted | Recommender) -> DataSettings:
+    return validated(DataSettings, fitted.config["data"])
+
+
+def _as_table(values: Any) -> pd.DataFrame:
+    if isinstance(values, pd.DataFrame):
+        return values
+    return pd.DataFrame(np.asarray(values).reshape(len(values), -1)).add_prefix("x")
+
+
+def write_values(values: Any, path: Path) -> None:
     """A DataFrame or an array, as a table or as .npy."""
     if format_of(path) != ".npy":
-        if not isinstance(values, pd.DataFrame):
-            values = pd.DataFrame(np.asarray(values).reshape(len(values), -1)).add_prefix(prefix)
-        write_table(values, path)
+        write_table(_as_table(values), path)
         return
     array = np.asarray(values)
     if array.dtype == object:
@@ -55,21 +76,45 @@ def _stream_npy(chunks: Iterator[np.ndarray], count: int, path: Path) -> None:
             file.write(chunk.tobytes())
 
 
-def export_features(fitted: Fitted, data: str, layer: int | None, path: Path) -> None:
-    rows = fitted.rows_of(data)
+def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> pd.DataFrame | None:
+    """The columns to copy, as they were typed. A window has the cells of its last row."""
+    if not keep:
+        return None
+    if format_of(path) == ".npy" or not Path(data).expanduser().is_file():
+        raise DBNError("--keep copies from one table to another. Name a table's file as DATA and as --out.")
+    settings = data_settings(fitted)
+    table = read_table(data, settings, as_typed=True)
+    table = table.iloc[:, list(dict.fromkeys(positions(table.columns, keep, data, "--keep")))]
+    if settings.window:
+        steps = Dataset(np.arange(len(table)))
+        table = table.iloc[windowed(steps, settings.window, forecast=True).inputs.index]
+    return table.reset_index(drop=True)
+
+
+def _write_beside(kept: pd.DataFrame | None, answers: pd.DataFrame, path: Path) -> None:
+    if kept is not None:
+        kept = kept.rename(columns={name: f"{name}_given" for name in answers})
+    write_table(pd.concat([kept, answers], axis=1), path)
+
+
+def export_features(fitted: Fitted, data: str, layer: int | None, keep: Sequence[str], path: Path) -> None:
+    kept, rows = _kept(fitted, data, keep, path), fitted.rows_of(data)
     chunks = fitted.feature_chunks(rows, layer)
     if format_of(path) == ".npy":
         _stream_npy(chunks, len(rows), path)
     else:
-        write_values(np.concatenate(list(chunks)), path, "feature_")
+        _write_beside(kept, pd.DataFrame(np.concatenate(list(chunks))).add_prefix("feature_"), path)
 
 
-def export_predictions(fitted: Fitted | Recommender, data: str, path: Path) -> None:
+def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> None:
+    kept = _kept(fitted, data, keep, path)
     if format_of(path) == ".npy":
         write_values(fitted.predict(data), path)
         return
     if isinstance(fitted, Recommender):
-        write_table(fitted.predictions(data), path)
+        table = fitted.predictions(data)
+        repeated = [name for name in table.columns[:2] if kept is not None and name in kept]
+        _write_beside(kept, table.drop(columns=repeated), path)
         return
     outputs, target = fitted.outputs(fitted.rows_of(data)), fitted.target
     assert target is not None
@@ -77,34 +122,56 @@ def export_predictions(fitted: Fitted | Recommender, data: str, path: Path) -> N
     if target.classes is not None:
         names = [f"probability_{label}" for label in target.classes]
         table = pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
-    write_table(table, path)
+    _write_beside(kept, table, path)
 
 
-def export_scores(fitted: Fitted, data: str, path: Path) -> None:
-    scores = fitted.score_samples(data)
-    write_values(scores if format_of(path) == ".npy" else pd.DataFrame({"score": scores}), path)
+def export_scores(fitted: Fitted, data: str, keep: Sequence[str], path: Path) -> None:
+    kept, scores = _kept(fitted, data, keep, path), fitted.score_samples(data)
+    if format_of(path) == ".npy":
+        write_values(scores, path)
+    else:
+        _write_beside(kept, pd.DataFrame({"score": scores}), path)
+
+
+def _as_typed(filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
+    """The filled cells among the typed ones. A number gets a decimal point, and loses any thousands marks."""
+    table = typed.astype(object)
+    for name, column in given.items():
+        cells, old, new = (
+            part.to_numpy(dtype=object, copy=True) for part in (typed[name], column, filled[name])
+        )
+        stays = (old == new) | pd.isna(new)
+        if is_numeric(column):
+            cells[:] = [cell.replace(",", ".") for cell in cells]
+            pairs = zip(cells, old, strict=True)
+            stays &= [
+                pd.isna(value) or (is_number(cell) and float(cell) == float(value)) for cell, value in pairs
+            ]
+        table[name] = np.where(stays, cells, new)
+    return table
 
 
 def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
-    settings = fitted.query_settings.model_copy(update={"missing": "allow"})
-    is_plain_table = (
-        format_of(Path(data)) in TABLE_SUFFIXES and Path(data).is_file() and settings.window is None
-    )
-    # A table is read whole, so that its target column is written back with the rest.
-    inputs = read_table(Path(data), settings) if is_plain_table else read_dataset(data, settings).inputs
+    settings, file = fitted.query_settings.model_copy(update={"missing": "allow"}), Path(data).expanduser()
+    inputs, content = read_dataset(data, settings).inputs, file.is_file() and read_file(file, settings)
     if sparse.issparse(inputs):
         raise DBNError(f"{data} is sparse, and {path.name} would be dense. Use `impute` from Python.")
+    if isinstance(content, TextTable | pd.DataFrame) and settings.window is None:
+        # A table is read whole, so that its target column is written back with the rest.
+        inputs = read_table(data, settings)
     filled = fitted.impute(inputs, draws=draws, seed=seed)
-    if draws is not None and format_of(path) == ".npy":
-        filled = np.stack(filled)
-    elif draws is not None:
-        tables = [
-            one if isinstance(one, pd.DataFrame) else pd.DataFrame(one.reshape(len(one), -1)).add_prefix("x")
-            for one in filled
-        ]
-        filled = pd.concat(tables, ignore_index=True)
-        filled.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(tables[0])), allow_duplicates=True)
-    write_values(filled, path)
+    copies = [filled] if draws is None else filled
+    if isinstance(content, TextTable) and format_of(path) in (".csv", ".tsv"):
+        typed = content.as_typed()
+        if settings.window:
+            typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
+        copies = [_as_typed(one, inputs, typed) for one in copies]
+    if draws is None or format_of(path) == ".npy":
+        write_values(copies[0] if draws is None else np.stack(copies), path)
+        return
+    table = pd.concat(map(_as_table, copies), ignore_index=True)
+    table.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(copies[0])), allow_duplicates=True)
+    write_table(table, path)
 
 
 def export_samples(

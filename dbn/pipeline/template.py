@@ -2,81 +2,101 @@
 
 import json
 import os
-import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dbn.data import DataSettings, fit_encoder, fit_target, load_splits
+from dbn.data.cells import listed
+from dbn.data.ratings import read_ratings
+from dbn.data.settings import ROLES
 from dbn.errors import DBNError
+from dbn.files import atomically
+from dbn.pipeline.config.overrides import apply_override
+from dbn.pipeline.exports import protect_inputs
 from dbn.training.architecture import ModelSettings
 from dbn.validation import validated
 
 _ROWS_FOR_A_TEST_SPLIT = 200
+_RATINGS_FOR_A_TEST_SPLIT = 1000
 _MOST_COLUMNS_SHOWN = 40
-_POSITION = re.compile(r"-?[0-9]{1,9}")
+_COMMENTS = {
+    "train": "a path starts at this file's folder",
+    "task": "classification or regression",
+    "test_fraction": "held out for an honest score; 0 trains on these rows too",
+}
+
+Line = tuple[str, str]
 
 
-def _line(text: str, comment: str) -> str:
-    return f"{text:<33} # {comment}"
+def write_template(keys: dict[str, Any], overrides: dict[str, Any], path: Path, overwrite: bool) -> str:
+    """Read the data that these keys describe, write a config for it, and say what was found."""
+    for key, value in overrides.items():
+        keys = apply_override({"data": keys}, f"data.{key.removeprefix('data.')}", value, [])["data"]
+    settings = validated(DataSettings, keys)
+    protect_inputs(path, settings.locations)
+    if path.exists() and not overwrite:
+        raise DBNError(f"{path} exists. Choose another name, or add --overwrite.")
+    chosen, rest, summary = _for_ratings(settings) if settings.ratings else _for_rows(settings)
+    lines = [("# Every setting has a default that works; docs/yaml.md lists them all.", "")]
+    lines += [("seed: 0", ""), ("data:", "")]
+    for key, value in (keys | {key: value for key, value in chosen.items() if key not in keys}).items():
+        # JSON is YAML, and its quoting keeps any name a plain string.
+        text = json.dumps(_seen_from(path.parent, value) if key in ROLES else value, ensure_ascii=False)
+        lines.append((f"  {key}: {text if key != 'task' else value}", _COMMENTS.get(key, "")))
+    text = "".join(f"{line:<33} # {comment}\n" if comment else f"{line}\n" for line, comment in lines + rest)
+    with atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return summary
 
 
-def _scalar(value: Any) -> str:
-    # JSON is YAML, and its quoting keeps any name a plain string.
-    return json.dumps(value, ensure_ascii=False)
+def _seen_from(folder: Path, source: Any) -> Any:
+    if isinstance(source, dict):
+        return {part: _seen_from(folder, location) for part, location in source.items()}
+    if source is None or Path(source).is_absolute() or not Path(source).exists():
+        return source
+    path = Path(source).resolve()
+    # On Windows, no relative path leads to another drive.
+    with suppress(ValueError):
+        path = Path(os.path.relpath(path, folder.resolve()))
+    return path.as_posix()
 
 
-def starter_config(data: str, targets: list[str], encoding: str | None, folder: Path) -> tuple[str, str]:
-    """The config's text, with paths that start at `folder`, and a description of the columns."""
-    try:
-        return _starter(data, targets, encoding, folder)
-    except DBNError:
-        # A number is first tried as a column's name, and then as its position.
-        if not any(map(_POSITION.fullmatch, targets)):
-            raise
-    return _starter(data, [int(t) if _POSITION.fullmatch(t) else t for t in targets], encoding, folder)
-
-
-def _starter(data: str, targets: list[Any], encoding: str | None, folder: Path) -> tuple[str, str]:
-    target = targets[0] if len(targets) == 1 else targets or None
-    given = {"train": data, "target": target, "valid_fraction": 0} | (
-        {"encoding": encoding} if encoding else {}
-    )
-    settings = validated(DataSettings, given)
-    splits = load_splits(settings, seed=0)
+def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
+    """The keys that were chosen for the data, the lines after them, and a description of the columns."""
+    splits = load_splits(settings.model_copy(update={"valid_fraction": 0}), seed=0)
     encoder = fit_encoder(splits.train.inputs, settings=settings)
-    labels = None if splits.train.targets is None else fit_target(splits.train.targets)
-    is_relative = Path(data).exists() and not Path(data).is_absolute()
-    location = (
-        Path(os.path.relpath(Path(data).resolve(), folder.resolve())).as_posix() if is_relative else data
-    )
-    lines = ["# Every setting has a default that works; docs/yaml.md lists them all.", "seed: 0", "data:"]
-    lines.append(_line(f"  train: {_scalar(location)}", "a path starts at this file's folder"))
-    if encoding:
-        lines.append(f"  encoding: {_scalar(encoding)}")
-    if target is not None:
-        lines.append(f"  target: {_scalar(target)}")
-    if labels:
-        other = "regression" if labels.task == "classification" else "classification"
-        lines.append(_line(f"  task: {labels.task}", f"or {other}"))
+    target = None if splits.train.targets is None else fit_target(splits.train.targets, settings.task)
+    chosen: dict[str, Any] = {"task": target.task} if target else {}
     if splits.test is None and len(splits.train) >= _ROWS_FOR_A_TEST_SPLIT:
-        lines.append(
-            _line("  test_fraction: 0.1", "held out for an honest score; 0 trains on these rows too")
-        )
-    lines.append(_line("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore"))
+        chosen["test_fraction"] = 0.1
     hidden = [units.size for units in ModelSettings().hidden_units(encoder.size)]
+    lines = (
+        [] if settings.columns else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
+    )
+    lines += [("model:", ""), (f"  hidden: {hidden}", "the size of each hidden layer, bottom first")]
     lines += [
-        "model:",
-        _line(f"  hidden: {hidden}", "the size of each hidden layer, bottom first"),
-        "stages:",
+        ("stages:", ""),
+        ("  - pretrain", "learn the data without labels; more: pretrain: {epochs: 200}"),
     ]
-    lines.append(_line("  - pretrain", "learn the data without labels; more: pretrain: {epochs: 200}"))
-    if labels:
-        lines.append(
-            _line("  - finetune: {compare: true}", "learn the target, and show what pretraining bought")
+    goal = "No target, so the model learns the rows alone. To predict a column, add --target COLUMN."
+    if target:
+        lines.append(("  - finetune: {compare: true}", "learn the target, and show what pretraining bought"))
+        classes = (
+            "" if target.classes is None else f", with {target.size:,} classes: {listed(target.classes)}"
         )
-    lines += ["  - evaluate", "  - sample: {n: 100}", ""]
-    summary = [
-        f"{len(splits.train):,} rows.",
-        encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN),
-    ]
-    return "\n".join(lines), "\n".join([*summary, *(f"note: {notice}" for notice in encoder.notices)])
+        goal = f"Target: {listed(target.names)}. Task: {target.task}{classes}."
+    columns = encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN)
+    summary = [f"{len(splits.train):,} rows.", columns, *(f"note: {note}" for note in encoder.notices), goal]
+    return chosen, [*lines, ("  - evaluate", ""), ("  - sample: {n: 100}", "")], "\n".join(summary)
+
+
+def _for_ratings(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
+    table = read_ratings(settings.train, settings)
+    is_large = len(table) >= _RATINGS_FOR_A_TEST_SPLIT and settings.test is None
+    lines = [("model:", ""), ("  hidden: 64", "the number of hidden units"), ("stages:", "")]
+    lines += [("  - pretrain", "more: pretrain: {epochs: 50}"), ("  - evaluate: {k: 10}", "")]
+    summary = f"{len(table):,} rows, {table['user'].nunique():,} users and {table['item'].nunique():,} items."
+    if settings.ratings and (name := settings.ratings.rating):
+        summary += f"\nTarget: {name!r}, from {table['rating'].min():g} to {table['rating'].max():g}."
+    return {"test_fraction": 0.1} if is_large else {}, lines, f"{summary} Task: recommendation."

@@ -56,7 +56,7 @@ def test_weights_and_gaps_of_a_frame():
 )
 def test_a_bad_weight_is_named(weights, message):
     with pytest.raises(DBNError, match=message):
-        train_split(train=FRAME.assign(w=weights), weight="w")
+        train_split(train=FRAME.assign(w=weights), weight="w", gaps=[-999])
 
 
 @pytest.mark.parametrize("weight", [0, "x0"])

@@ -185,7 +185,7 @@ def test_separate_sources_replace_the_held_out_splits(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"encoding": "hex"}, {"separator": ";;"}, {"valid_fraction": 0.5, "test_fraction": 0.5}]
+    "bad", [{"encoding": "hex"}, {"separator": '"'}, {"valid_fraction": 0.5, "test_fraction": 0.5}]
 )
 def test_bad_settings_are_refused(bad):
     with pytest.raises(ValidationError):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dbn.data import DataSettings, fit_encoder, read_table, write_table
-from dbn.data.readers import tables
+from dbn.data.readers.parsing import files
 from dbn.errors import DBNError, DBNWarning
 
 CLEAN = "city,mass,count\nKöln,1.5,3\nBonn,,1200\nKöln,1234.25,5\n"
@@ -60,7 +60,6 @@ def test_another_encoding_names_the_key_that_reads_it(read, encoding):
     [
         ("", "is empty"),
         ("a,b\n", "no rows"),
-        ("a,a\n1,2\n", "more than one column named 'a'"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4, has 2 cells"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3, has 3 cells"),
         ('a,b\n1,"x\n2,y\n3,z\n', "line 2, opens a quote"),
@@ -162,6 +161,6 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 
 
 def test_a_missing_extra_is_named(read, monkeypatch):
-    monkeypatch.setattr(tables, "find_spec", lambda name: None)
+    monkeypatch.setattr(files, "find_spec", lambda name: None)
     with pytest.raises(DBNError, match="`parquet` extra"):
         read("", "table.parquet")

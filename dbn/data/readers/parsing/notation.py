@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import GAPS, holds_numbers, is_gap_among_numbers
+from dbn.data.cells import GAPS, holds_numbers, is_gap_among_numbers, is_numeric, shown
+from dbn.data.settings import DataSettings
 from dbn.errors import DBNError
 
 _THOUSANDS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}
@@ -24,11 +27,15 @@ _TO_PLAIN = {
     for mark, thousands in _THOUSANDS.items()
 }
 _UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
+# Accountants write -5 as (5) or 5-.
+_NEGATIVE = re.compile(r"^(?:\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*)-)$")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
 # Codes stay text where a number would lose their leading zeros or their last digits.
 _CODE = re.compile(r"^(0[0-9]+|[0-9]{16,})$", re.MULTILINE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # The apostrophe with which `write_table` keeps text from being run as a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")
+_SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def clean(text: str) -> str:
@@ -39,18 +46,23 @@ def clean(text: str) -> str:
 class _TextColumn:
     """A column as its distinct texts, so that each is parsed once."""
 
-    def __init__(self, name: str, cells: np.ndarray) -> None:
-        self.name = name
+    def __init__(self, name: str, cells: np.ndarray, settings: DataSettings) -> None:
+        gaps = settings.gaps
+        self.name, listed = name, GAPS if gaps is None else {"", *gaps}
+        self.is_gap = is_gap_among_numbers if gaps is None else listed.__contains__
         self.codes, texts = pd.factorize(cells)
-        self.texts = [clean(text) for text in texts]
+        self.texts = ["" if text in listed else text for text in map(clean, texts)]
         joined = "\n".join(self.texts)
         self.has_marks = "." in joined or "," in joined
         self.is_code = _CODE.search(joined) is not None and not self.has_marks
         self.plain_numbers = None if _UNUSUAL.search(joined) else _parsed(self.texts)
+        self.words = self.texts
+        if self.plain_numbers is None and settings.columns.get(name) not in ("categorical", "binary"):
+            self.texts = [_NEGATIVE.sub(r"-\1\2", text.translate(_FULL_WIDTH)) for text in self.texts]
         self.marks = self._possible_marks()
 
     def _filled(self) -> Iterable[str]:
-        return (text for text in self.texts if not is_gap_among_numbers(text))
+        return (text for text in self.texts if not self.is_gap(text))
 
     def _possible_marks(self) -> set[str]:
         """The decimal marks with which every cell is a number."""
@@ -72,15 +84,15 @@ class _TextColumn:
         numbers = self.plain_numbers if mark == "." else None
         if numbers is None:
             table = _TO_PLAIN[mark]
-            numbers = _parsed(["" if is_gap_among_numbers(t) else t.translate(table) for t in self.texts])
+            numbers = _parsed(["" if self.is_gap(t) else t.translate(table) for t in self.texts])
         assert numbers is not None
         return numbers[self.codes]
 
     def _words(self) -> np.ndarray:
-        words = np.array([np.nan if text in GAPS else text for text in self.texts], dtype=object)
+        words = np.array([text or np.nan for text in self.words], dtype=object)
         if self.has_marks and holds_numbers(pd.Series(words[self.codes], dtype=object)):
             # Sound numbers are made plain, so that a later message points at the stray word and not at them.
-            fits = {mark: [bool(_PATTERNS[mark].fullmatch(text)) for text in self.texts] for mark in ".,"}
+            fits = {mark: [bool(_PATTERNS[mark].fullmatch(text)) for text in self.words] for mark in ".,"}
             mark = max(fits, key=lambda mark: sum(fits[mark]))
             if not all(fits[mark]) and sum(fits[mark]) > min(map(sum, fits.values())):
                 words[fits[mark]] = [text.translate(_TO_PLAIN[mark]) for text in words[fits[mark]]]
@@ -103,15 +115,62 @@ def _parsed(texts: list[str]) -> np.ndarray | None:
     return None
 
 
-def typed_table(names: list[str], cells: np.ndarray, decimal: str, *, point_is_usual: bool) -> pd.DataFrame:
-    """A table from a grid of text. A column becomes numeric if all of it reads as numbers."""
-    columns = [_TextColumn(name, cells[:, position]) for position, name in enumerate(names)]
-    if decimal == "auto":
-        decimal = _decimal_mark(columns, point_is_usual)
-    else:
-        for column in columns:
-            column.require(decimal)
-    return pd.DataFrame({column.name: column.values(decimal) for column in columns}).infer_objects()
+@dataclass(frozen=True)
+class TextTable:
+    """A table whose cells are still text."""
+
+    path: Path
+    names: list[str]
+    cells: np.ndarray
+    point_is_usual: bool = True
+    """Whether 1.234 is a decimal number unless the table shows otherwise."""
+    lines: Sequence[int] = ()
+    """The line of each row in a file that people type into, and that may so end in a row of totals."""
+    blank_lines: Sequence[int] = ()
+    categorical: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not self.cells.size:
+            raise DBNError(f"{self.path} has no rows of data.")
+
+    def as_typed(self) -> pd.DataFrame:
+        return pd.DataFrame(self.cells, columns=self.names).map(lambda c: _FORMULA_GUARD.sub("", c.strip()))
+
+    def parsed(self, settings: DataSettings) -> pd.DataFrame:
+        """A column becomes numeric if all of it reads as numbers."""
+        columns = [_TextColumn(name, self.cells[:, k], settings) for k, name in enumerate(self.names)]
+        mark = _decimal_mark(columns, self.point_is_usual) if settings.decimal == "auto" else settings.decimal
+        for column in columns if settings.decimal != "auto" else ():
+            column.require(mark)
+        table = pd.DataFrame({column.name: column.values(mark) for column in columns}).infer_objects()
+        if self.lines and self._ends_in_totals(table):
+            place = f"{'column' if settings.transpose else 'line'} {self.lines[-1]}"
+            raise DBNError(
+                f"{self.path}, {place}, is a summary row ({shown(', '.join(self.cells[-1]))}). Remove it, or "
+                "move it up if it is an example."
+            )
+        first = table.iloc[:, 0]
+        # The header of the turned file names the examples.
+        if (
+            settings.transpose
+            and not is_numeric(first)
+            and first.is_unique
+            and first.name not in settings.targets
+        ):
+            table = table.set_index(first.name)
+        return table.astype(dict.fromkeys(self.categorical, "category")) if self.categorical else table
+
+    def _ends_in_totals(self, table: pd.DataFrame) -> bool:
+        """By the last row's first word, or by numbers that are the sums of their columns."""
+        place, word = next(((k, c) for k, c in enumerate(self.cells[-1]) if c.strip()), (0, ""))
+        if len(table) > 2 and word.strip().casefold().rstrip(":") in _SUMMARY_WORDS:
+            return word not in self.cells[:-1, place]
+        numbers = table.select_dtypes("number")
+        above, last = numbers.iloc[:-1], numbers.iloc[-1]
+        # A sum that one row could reach by chance proves nothing.
+        telling = last.notna() & (above.sum().abs() > 1.5 * above.abs().max())
+        is_sum = np.isclose(last[telling].astype(float), above.sum()[telling].astype(float), rtol=0.005)
+        return len(table) > 4 and 2 * is_sum.sum() >= max(1, telling.sum(), last.count() / 2)
 
 
 def _decimal_mark(columns: list[_TextColumn], point_is_usual: bool) -> str:

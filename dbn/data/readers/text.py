@@ -1,0 +1,97 @@
+"""Text tables: CSV, TSV, and cells parted by spaces or any other separator."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from dbn.data.cells import MAX_CELL_LENGTH, looks_numeric
+from dbn.data.readers.parsing.files import format_of, opened
+from dbn.data.readers.parsing.grid import HEAD_ROWS, Line, table_of, usual_width
+from dbn.data.readers.parsing.notation import TextTable
+from dbn.data.settings import DataSettings
+from dbn.errors import DBNError
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+_SEVERAL_NUMBERS = re.compile(r"[-+.\deE]*\d\.?(\s+[-+.\d][-+.\deE]*)+")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}( \d{3})*([.,]\d*)?")
+
+
+def read(path: Path, settings: DataSettings) -> TextTable:
+    with opened(path, "a text table", settings.encoding) as file:
+        # A table that was copied from a Markdown page keeps its fence.
+        texts = ["" if text.startswith("```") and len(text) < 12 else text for text in file]
+    separator = _separator(path, texts) if settings.separator == "auto" else settings.separator
+    lines: list[Line] = []
+    start = 0
+    try:
+        for end, row in _rows(texts, separator):
+            if end > start + 1 and _swallows_rows(texts[start:end], row, separator):
+                raise DBNError(
+                    f"{path}, line {start + 1}, opens a quote that takes the rows up to line {end} into one "
+                    'cell. Remove the quote, or write it twice inside a quoted cell: """like this".'
+                )
+            lines.append((start + 1, row))
+            start = end
+    except csv.Error:
+        raise DBNError(
+            f"{path}, line {start + 1}, opens a quote that is never closed, or has a cell past the limit of "
+            f"{MAX_CELL_LENGTH:,} characters. Correct the line."
+        ) from None
+    return table_of(path, lines, settings, point_is_usual=separator != ";")
+
+
+def _rows(texts: Iterable[str], separator: str) -> Iterator[Line]:
+    """Each row with the number of its last line. A space as the separator stands for any run of blanks."""
+    if separator == " ":
+        texts = (text.replace("\t", " ").strip() + "\n" for text in texts)
+    # The csv module takes one character, so a control character stands in for more.
+    mark = separator if len(separator) == 1 else "\x1f"
+    reader = csv.reader((t.replace(separator, mark) for t in texts), delimiter=mark, skipinitialspace=True)
+    for row in reader:
+        yield reader.line_num, row if mark == separator else [cell.replace(mark, separator) for cell in row]
+
+
+def _swallows_rows(texts: list[str], row: list[str], separator: str) -> bool:
+    """Whether the later lines of a row look like rows themselves, and not like the rest of a text."""
+    first, *later = (
+        [looks_numeric(cell.strip()) for cell in cells]
+        for _, cells in _rows((text.replace('"', "") for text in texts), separator)
+    )
+    is_unclosed = "".join(texts).count('"') % 2 == 1 and row[-1].endswith(("\n", "\r"))
+    return is_unclosed or any(len(kinds) == len(first) > 3 or kinds == first for kinds in later)
+
+
+def _separator(path: Path, texts: list[str]) -> str:
+    """The separator that cuts the most lines into the same number of cells."""
+    head = [text for text in texts[:HEAD_ROWS] if text.strip()]
+
+    def cut(separator: str) -> list[list[str]]:
+        try:
+            return [row for _, row in _rows(head, separator)]
+        except csv.Error:
+            return []
+
+    def agreement(separator: str) -> float:
+        widths = [len(row) for row in cut(separator)]
+        width = usual_width(widths)
+        return widths.count(width) / len(widths) if width > 1 else 0
+
+    # The comma comes late, because it is also a decimal mark.
+    best = max(["\t", ";", "|", ",", "::"], key=agreement)
+    best = best if agreement(best) else "\t" if format_of(path) == ".tsv" else ","
+    if agreement(" ") < max(agreement(best), 0.5):
+        return best
+    if " " not in head[0].strip() and all(_THOUSANDS.fullmatch(text.strip()) for text in head[1:]):
+        raise DBNError(
+            f"In {path}, {head[-1].strip()!r} could be one number or several. Set data.separator to "
+            '" " for several, or to ";" for one.'
+        )
+    # Spaces also stand inside words, dates and long numbers, so they need a sign in their favour.
+    cells = [cell.strip() for row in cut(best) for cell in row]
+    parts_numbers = any(_SEVERAL_NUMBERS.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells)
+    if agreement(best):
+        return " " if parts_numbers or (best == "\t" and agreement(" ") > agreement(best)) else best
+    numbers = [looks_numeric(cell) for row in cut(" ") for cell in row]
+    is_wide = len(cut(" ")[-1]) > 2 and format_of(path) not in (".csv", ".tsv")
+    return " " if is_wide or 2 * sum(numbers) > len(numbers) else best
