@@ -70,7 +70,7 @@ def take_columns(
     return Dataset(
         table.iloc[:, rest],
         table.iloc[:, of_targets] if of_targets else dataset.targets,
-        _weights(table.iloc[:, of_weight[0]]) if of_weight else None,
+        _weights(table.iloc[:, of_weight[0]], needs_target) if of_weight else None,
     )
 
 
@@ -91,8 +91,10 @@ def _as_in_training(
     return table.set_axis(np.delete(names, absent), axis=1), []
 
 
-def _weights(column: pd.Series) -> np.ndarray:
+def _weights(column: pd.Series, are_needed: bool) -> np.ndarray | None:
     weights = to_numbers(column, ", since it is a row's weight (data.weight)")
+    if not are_needed and not np.nan_to_num(weights).any():
+        return None
     if not (weights >= 0).all():
         row = int(np.argmin(weights >= 0))
         fault = "is empty" if np.isnan(weights[row]) else f"holds {weights[row]:g}"

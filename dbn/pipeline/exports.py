@@ -136,7 +136,7 @@ def export_scores(fitted: Fitted, data: str, keep: Sequence[str], path: Path) ->
 def _as_typed(filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
     """The filled cells among the typed ones. A number gets a decimal point, and loses any thousands marks."""
     table = typed.astype(object)
-    for name, column in given.items():
+    for name, column in given[filled.columns].items():
         cells, old, new = (
             part.to_numpy(dtype=object, copy=True) for part in (typed[name], column, filled[name])
         )

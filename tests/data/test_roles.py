@@ -69,6 +69,11 @@ def test_new_rows_without_a_header_may_leave_out_weights_and_target(weight):
         assert read_dataset(rows[:, 1:], settings, width=2).inputs.to_dict("list") == expected
 
 
+def test_new_rows_may_leave_their_weights_empty():
+    rows = read_dataset(FRAME.assign(w=None), DataSettings(weight="w"))
+    assert rows.weights is None and list(rows.inputs) == ["a", "b", "y"]
+
+
 def test_ratings_take_a_frame_and_only_their_own_keys():
     assert DataSettings(ratings=RATINGS, task="auto").valid_fraction == 0.05
     with pytest.raises(DBNError, match="max_rows means nothing for ratings"):
