@@ -1,4 +1,4 @@
-"""Which device a run or a loaded model uses."""
+"""Which device a run or a loaded model uses, and whether the work fits on it."""
 
 import os
 
@@ -17,3 +17,18 @@ def choose_device(name: str) -> torch.device:
     if index >= torch.cuda.device_count():
         raise DBNError(f"device is {name}, but torch finds {torch.cuda.device_count()} GPUs. Set it to cpu.")
     return torch.device("cuda", index)
+
+
+def check_memory(n_bytes: int, device: torch.device, what: str) -> None:
+    """Refuse what could never fit. Free memory is no guide, since caches and other programs give it back."""
+    if device.type == "cuda":
+        total, owner = torch.cuda.get_device_properties(device).total_memory, f"the GPU {device}"
+    elif device.type == "cpu" and hasattr(os, "sysconf"):  # Windows has none.
+        total, owner = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine"
+    else:
+        return
+    if n_bytes > total > 0:
+        raise DBNError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, but {owner} has {total / 1e9:,.1f} GB. "
+            "Choose smaller sizes, or a device with more memory."
+        )
