@@ -9,11 +9,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dbn.errors import DBNError, DBNWarning
     from dbn.estimators import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
-    from dbn.inference import Estimate, log_likelihood, log_partition
+    from dbn.inference.estimate import Estimate
+    from dbn.inference.likelihood import log_likelihood, log_partition
     from dbn.models import DBM, DBN, RBM
     from dbn.pipeline.run import load, train
+    from dbn.registry import register
+    from dbn.samplers import Sampler
+    from dbn.training.fitting import fit, learner, stack
+    from dbn.training.learners.base import Learner
+    from dbn.units import Units
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+_HOMES = {
+    "errors": ("DBNError", "DBNWarning"),
+    "estimators": ("DBNClassifier", "DBNImputer", "DBNRegressor", "DBNTransformer"),
+    "inference.estimate": ("Estimate",),
+    "inference.likelihood": ("log_likelihood", "log_partition"),
+    "models": ("DBM", "DBN", "RBM"),
+    "pipeline.run": ("load", "train"),
+    "registry": ("register",),
+    "samplers": ("Sampler",),
+    "training.fitting": ("fit", "learner", "stack"),
+    "training.learners.base": ("Learner",),
+    "units": ("Units",),
+}
 __all__ = [
     "DBM",
     "DBN",
@@ -25,19 +44,18 @@ __all__ = [
     "DBNTransformer",
     "DBNWarning",
     "Estimate",
+    "Learner",
+    "Sampler",
+    "Units",
+    "fit",
+    "learner",
     "load",
     "log_likelihood",
     "log_partition",
+    "register",
+    "stack",
     "train",
 ]
-
-_HOMES = {
-    "errors": ("DBNError", "DBNWarning"),
-    "estimators": ("DBNClassifier", "DBNImputer", "DBNRegressor", "DBNTransformer"),
-    "inference": ("Estimate", "log_likelihood", "log_partition"),
-    "models": ("DBM", "DBN", "RBM"),
-    "pipeline.run": ("load", "train"),
-}
 
 
 def __getattr__(name: str) -> Any:

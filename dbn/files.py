@@ -28,7 +28,7 @@ _WINDOWS_FILE_IN_USE = (5, 32)
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -43,7 +43,7 @@ def atomically(path: str | Path) -> Iterator[Path]:
     path = Path(path).expanduser()
     draft = path.parent / f"{DRAFT_PREFIX}{secrets.token_hex(6)}.{path.name[-50:]}"
     try:
-        with _writing(path):
+        with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
             with draft.open("rb+") as file:
@@ -54,12 +54,17 @@ def atomically(path: str | Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def write_bytes(content: bytes, path: str | Path) -> None:
+    with atomically(path) as draft:
+        draft.write_bytes(content)
+
+
 @contextmanager
 def locked(folder: str | Path) -> Iterator[None]:
     """Create the folder and hold it against other processes and threads, until this one ends or is killed."""
     folder = Path(folder).expanduser()
     lock = filelock.FileLock(folder / LOCK_NAME, blocking=False)
-    with _writing(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
@@ -117,3 +122,12 @@ def read_tensors(path: str | Path, kind: Kind) -> tuple[dict[str, Tensor], dict[
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DBNError(f"{path} is truncated, damaged or not a dbn {kind} ({error}).") from error
+
+
+def prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

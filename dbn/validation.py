@@ -1,6 +1,6 @@
 """Turns pydantic's errors into messages with the key's path and the key that was probably meant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
@@ -76,11 +76,18 @@ def _expectation(errors: list[Any]) -> str:
     given = errors[0]["input"]
     if errors[0]["type"] == "value_error" and isinstance(given, dict):
         return f"{text}."
-    if hasattr(given, "shape") and errors[0]["loc"][0] == "data":
-        return "should be a name or a path. For rows in memory, use an estimator such as DBNClassifier."
     choices = [word for wish in wishes for word in wish.split("'")[1::2]]
     close = get_close_matches(given.lower(), choices, 1) if isinstance(given, str) else []
     return f"{text}, but is {given!r:.60}." + (f" Did you mean {close[0]}?" if close else "")
+
+
+def as_yaml_gives(value: Any) -> Any:
+    """Arguments as plain data. Parameter grids are often made of NumPy values."""
+    if isinstance(value, Mapping):
+        return {as_yaml_gives(key): as_yaml_gives(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_yaml_gives(entry) for entry in value]
+    return value.tolist() if type(value).__module__ == "numpy" else value
 
 
 def validated(model: type[Model], data: Any) -> Model:

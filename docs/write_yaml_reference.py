@@ -5,13 +5,13 @@ import types
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from dbn.ratings import config as ratings
 from pydantic import BaseModel
 
 from dbn.data import DataSettings
 from dbn.data.settings import RatingColumns, Window
 from dbn.pipeline.config.schema import Config, Stage
-from dbn.ratings import config as ratings
-from dbn.training.architecture import HiddenLayer, ModelSettings
+from dbn.training.generative.architecture import HiddenLayer, ModelSettings
 from dbn.training.plan import LoopSettings
 
 PAGE = Path(__file__).with_name("yaml.md")

@@ -5,8 +5,8 @@ from enumeration import random_rbm, rbm_table, two_modes
 
 from dbn import RBM
 from dbn.data import Rows
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import PretrainSettings, pretrain
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.session import Session
 
 LABELLED = [{"units": "bernoulli", "size": 5}, {"units": "categorical", "size": 3}]

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from dbn.ratings.config import is_ratings_config, load_ratings_config
 from runs import birds, succeeds
 
 from dbn.pipeline.config.schema import build_config
-from dbn.ratings.config import is_ratings_config, load_ratings_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

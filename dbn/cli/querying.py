@@ -38,7 +38,7 @@ def open_run(
 ) -> Any:
     """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
     from dbn.pipeline.exports import check_destination, data_settings, protect_inputs
-    from dbn.ratings.recommender import NOT_FOR_RATINGS, Recommender
+    from dbn.pipeline.fitted.recommender import NOT_FOR_RATINGS, Recommender
 
     fitted = dbn.load(run, device=device)
     if isinstance(fitted, Recommender) and not takes_ratings:
@@ -102,11 +102,12 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
     "--steps", type=click.IntRange(1), help="Gibbs sweeps for each sample. By default as in the run."
 )
 @click.option("--temperatures", type=click.IntRange(1), help="Sample by parallel tempering with this many.")
+@click.option("--method", help="The sampler, such as pcd or tempering.")
 @click.option("--seed", type=int, help="Makes the samples repeatable.")
 @click.option("--out", required=True, type=output_path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
 @device_option
 def sample(
-    run: str, n: int, label: str | None, seed: int | None, out: Path, device: str, **chain: int | None
+    run: str, n: int, label: str | None, seed: int | None, out: Path, device: str, **chain: Any
 ) -> None:
     """Draw new rows from the model.
 
@@ -127,7 +128,7 @@ def sample(
 def evaluate(run: str, data: str | None, device: str, as_json: bool, changes: tuple[str, ...]) -> None:
     """Measure errors and likelihood, on DATA or on the run's held-out rows."""
     from dbn.pipeline.config.overrides import parse_overrides
-    from dbn.pipeline.evaluation import summary_lines
+    from dbn.pipeline.fitted.evaluation import summary_lines
 
     settings = {key.removeprefix("evaluate."): value for key, value in parse_overrides(list(changes)).items()}
     results = dbn.load(run, device=device).evaluate(data, **settings)

@@ -50,7 +50,7 @@ def recommend(
     if (user is not None) + (ratings is not None) + bool(rated) != 1:
         raise DBNError("Give one of --user ID, --ratings FILE and --rated ITEM=RATING.")
     from dbn.data import write_table
-    from dbn.ratings.recommender import Recommender
+    from dbn.pipeline.fitted.recommender import Recommender
 
     fitted = open_run(run, device, out, ratings, takes_ratings=True)
     if not isinstance(fitted, Recommender):

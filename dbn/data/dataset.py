@@ -115,10 +115,10 @@ def as_dataset(inputs: Any, targets: Any = None, weights: Any = None) -> Dataset
         targets = np.stack(labels)
     if targets is not None:
         dataset = replace(dataset, targets=as_targets(targets))
-    return dataset if weights is None else replace(dataset, weights=_as_weights(weights, len(dataset)))
+    return dataset if weights is None else replace(dataset, weights=as_weights(weights, len(dataset)))
 
 
-def _as_weights(weights: Any, count: int) -> np.ndarray:
+def as_weights(weights: Any, count: int) -> np.ndarray:
     values = _array(weights, "weights")
     if values.shape != (count,):
         raise DBNError(f"The weights have shape {values.shape}. Give one for each row: shape ({count},).")
@@ -195,7 +195,7 @@ def unmasked(values: Any, *, are_labels: bool = False) -> Any:
         return values
     if values.dtype.kind in ("biuOU" if are_labels else "OU"):
         return np.where(np.ma.getmaskarray(values), np.array(pd.NA if are_labels else None), values.data)
-    return (values if values.dtype.kind == "f" else values.astype(float)).filled(np.nan)
+    return np.ma.filled(values if values.dtype.kind == "f" else values.astype(float), np.nan)
 
 
 def _array(values: Any, role: str) -> np.ndarray:

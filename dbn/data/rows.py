@@ -1,11 +1,14 @@
 """Encoded rows that are fetched a batch at a time, so that no stage needs them all in memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import torch
 from torch import Tensor
+
+from dbn.randomness import subsample
 
 _CHUNK_VALUES = 2**21
 _CACHE_VALUES = 2**26
@@ -21,6 +24,11 @@ def joined(chunks: Iterator[Tensor], count: int) -> Tensor:
     return whole
 
 
+def take_rows(values: Tensor, indices: Tensor) -> Tensor:
+    # A blocking copy would make every update wait for a GPU.
+    return values.index_select(0, indices.to(values.device, non_blocking=indices.is_cpu))
+
+
 @dataclass(frozen=True)
 class Rows:
     """`count` rows of `width` values. `take` maps int64 CPU indices to a (rows, width) tensor.
@@ -32,14 +40,12 @@ class Rows:
     width: int
     take: Callable[[Tensor], Tensor]
     has_gaps: bool = False
+    is_random: bool = False
+    """Whether a row is drawn afresh each time that it is taken."""
 
     @classmethod
     def of(cls, values: Tensor) -> "Rows":
-        def take(indices: Tensor) -> Tensor:
-            # A blocking copy would make every update wait for a GPU.
-            return values.index_select(0, indices.to(values.device, non_blocking=indices.is_cpu))
-
-        return cls(len(values), values.shape[1], take, bool(values.isnan().any()))
+        return cls(len(values), values.shape[1], partial(take_rows, values), bool(values.isnan().any()))
 
     def __len__(self) -> int:
         return self.count
@@ -52,24 +58,26 @@ class Rows:
     def tensor(self) -> Tensor:
         return joined(self.chunks(), self.count)
 
-    def spread(self, limit: int) -> Tensor:
-        """At most `limit` rows, picked evenly from first to last. Very wide data gives fewer."""
-        count = min(self.count, limit, max(100, 8 * _CHUNK_VALUES // self.width))
-        return self.take(torch.arange(count) * self.count // count)
+    def subsample(self, limit: int) -> Tensor:
+        """The positions of at most `limit` random rows, the same at every call. Very wide data gives fewer."""
+        return subsample(self.count, min(limit, max(100, 8 * _CHUNK_VALUES // self.width)))
 
-    def map(self, function: Callable[[Tensor], Tensor], width: int, *, has_gaps: bool = False) -> "Rows":
-        return Rows(self.count, width, lambda indices: function(self.take(indices)), has_gaps)
+    def sample(self, limit: int) -> Tensor:
+        return self.take(self.subsample(limit))
+
+    def squared_error(self, reconstruct: Callable[[Tensor], Tensor]) -> float:
+        """Summed over the observed values of a row, and averaged over the rows."""
+        return (
+            sum((reconstruct(chunk) - chunk).square().nansum().item() for chunk in self.chunks()) / self.count
+        )
+
+    def map(self, function: Callable[[Tensor], Tensor], width: int, **changes: bool) -> "Rows":
+        """A function of the rows, worked out a batch at a time. It leaves no gaps, unless `has_gaps` says so."""
+        mapped = Rows(self.count, width, lambda indices: function(self.take(indices)), False, self.is_random)
+        return replace(mapped, **changes)  # type: ignore[arg-type]
 
     def select(self, chosen: Tensor) -> "Rows":
-        return Rows(len(chosen), self.width, lambda indices: self.take(chosen[indices]), self.has_gaps)
-
-    def beside(self, other: "Rows") -> "Rows":
-        """The same rows with the columns of `other` on their right."""
-
-        def take(indices: Tensor) -> Tensor:
-            return torch.cat([self.take(indices), other.take(indices)], dim=1)
-
-        return Rows(self.count, self.width + other.width, take, self.has_gaps or other.has_gaps)
+        return replace(self, count=len(chosen), take=lambda indices: self.take(chosen[indices]))
 
     def followed_by(self, other: "Rows") -> "Rows":
         """These rows, then those of `other`."""
@@ -84,7 +92,7 @@ class Rows:
 
     def cached(self, *, is_costly: bool = False) -> "Rows":
         """The same rows, computed once if they fit in 256 MB, or in twice that if they are costly."""
-        if self.count * self.width > _CACHE_VALUES * (1 + is_costly):
+        if self.is_random or self.count * self.width > _CACHE_VALUES * (1 + is_costly):
             return self
         return Rows.of(self.tensor())
 

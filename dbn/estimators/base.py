@@ -2,9 +2,9 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,20 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dbn.data import Dataset, split_dataset
-from dbn.data.dataset import as_inputs
+from dbn.data.dataset import as_inputs, unmasked
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings, warn
-from dbn.inference import unit_health
-from dbn.pipeline import stages
+from dbn.inference.health import unit_health
+from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import build_config
-from dbn.pipeline.fitted import Fitted
-from dbn.training.session import Session
+from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.tasks.rows import RowsTask
+from dbn.randomness import subsample
+from dbn.training.session import Callback, Session
+from dbn.validation import as_yaml_gives, validated
 
 VALID_FRACTION = 0.1
 _HEALTH_ROWS = 500
-
-
-def plain(value: Any) -> Any:
-    """An argument as YAML would give it. Parameter grids are often made of NumPy values."""
-    if isinstance(value, Mapping):
-        return {plain(key): plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(entry) for entry in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def with_extras(name: str, settings: dict[str, Any], extras: Any) -> dict[str, Any]:
@@ -47,37 +41,36 @@ def _holds_words(values: np.ndarray) -> bool:
     return values.dtype.kind in "OU" and any(isinstance(cell, str) for cell in values.flat)
 
 
+@dataclass(eq=False, repr=False)
 class DBNEstimator(BaseEstimator):
     """Subclasses call `_inputs` on whatever they are given, and `_fit` with their stages."""
 
-    fitted_: Fitted
+    hidden_layer_sizes: Sequence[int | Mapping[str, Any]] | int | str = "auto"
+    _: KW_ONLY
+    visible: str = "auto"
+    columns: Mapping[str, str] | None = None
+    method: str = "auto"
+    gibbs_steps: int | Sequence[int] = 1
+    batch_size: int | str = "auto"
+    learning_rate: float | str = "auto"
+    pretrain_epochs: int | str = "auto"
+    pretrain: Mapping[str, Any] | None = None
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = 0
+    fitted_: Fitted = field(init=False)
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int | Mapping[str, Any]] | int | str = "auto",
-        *,
-        visible: str = "auto",
-        columns: Mapping[str, str] | None = None,
-        method: str = "auto",
-        gibbs_steps: int | Sequence[int] = 1,
-        batch_size: int | str = "auto",
-        learning_rate: float | str = "auto",
-        pretrain_epochs: int | str = "auto",
-        pretrain: Mapping[str, Any] | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.visible = visible
-        self.columns = columns
-        self.method = method
-        self.gibbs_steps = gibbs_steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.pretrain_epochs = pretrain_epochs
-        self.pretrain = pretrain
-        self.device = device
-        self.random_state = random_state
+    def set_params(self, **params: Any) -> Self:
+        """Besides the arguments, single settings of a stage can be set, as in `pretrain__weight_decay=0.01`."""
+        nested = [
+            name for name in params if name.partition("__")[0] in ("pretrain", "finetune") and "__" in name
+        ]
+        super().set_params(**{name: value for name, value in params.items() if name not in nested})
+        for name in nested:
+            stage, _, key = name.partition("__")
+            if key not in (settings := RowsTask.stages.find(stage)).model_fields:
+                validated(settings, {key: None})
+            super().set_params(**{stage: {**(getattr(self, stage, None) or {}), key: params[name]}})
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -99,6 +92,7 @@ class DBNEstimator(BaseEstimator):
         if isinstance(X, torch.Tensor | torch.utils.data.Dataset | np.memmap):
             X = rows = as_inputs(X)
         else:
+            X = unmasked(X)
             cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
             has_words = isinstance(cells, np.ndarray) and _holds_words(cells)
             rows = check_array(
@@ -124,11 +118,10 @@ class DBNEstimator(BaseEstimator):
         }
         return with_extras("pretrain", settings | {"epochs": self.pretrain_epochs} | changes, self.pretrain)
 
-    def _doubts(self, dataset: Dataset) -> Iterator[str]:
+    def _health_warnings(self, dataset: Dataset) -> Iterator[str]:
         fitted = self.fitted_
-        count = min(len(dataset), _HEALTH_ROWS)
         with caught_warnings(silent=True):
-            rows = fitted.rows_of(dataset.subset(np.arange(count) * len(dataset) // count))
+            rows = fitted.rows_of(dataset.subset(subsample(len(dataset), _HEALTH_ROWS)))
         for layer, (below, units) in enumerate(pairwise(fitted.model.layer_units), 1):
             health = unit_health(
                 torch.from_numpy(np.concatenate([*fitted.feature_chunks(rows, layer)])), units
@@ -136,9 +129,10 @@ class DBNEstimator(BaseEstimator):
             if fitted.network is not None:
                 # Fine-tuning soon moves units that are merely idle or alike.
                 health = replace(health, constant=0, duplicate=0)
-            if doubt := health.warning(layer, below.size):
-                yield doubt
+            if warning := health.warning(layer, below.size):
+                yield warning
 
+    @plain_modes()
     def _fit(
         self,
         dataset: Dataset,
@@ -146,6 +140,7 @@ class DBNEstimator(BaseEstimator):
         *,
         start: Fitted | None = None,
         stream: int = 0,
+        callbacks: Sequence[Callback] = (),
         **data: Any,
     ) -> None:
         """Run the stages in `entries`, with the keywords as `data` settings.
@@ -161,13 +156,15 @@ class DBNEstimator(BaseEstimator):
             "model": {"hidden": self.hidden_layer_sizes, "visible": self.visible},
             "stages": entries,
         }
-        config = build_config(plain(raw))
+        config = build_config(as_yaml_gives(raw))
         seed = config.seed + stream
-        session = Session(seed, choose_device(config.device), draws_curves=False)
-        self.fitted_ = stages.fit(config, split_dataset(dataset, config.data, seed=seed), session, start)
+        session = Session(seed, choose_device(config.device), curve_points=0)
+        self.fitted_ = RowsTask(config, session, split_dataset(dataset, config.data, seed=seed), start).run(
+            callbacks
+        )
         messages = [] if start else list(self.fitted_.encoder.notices)
         if self.fitted_.is_generative and not stream:
-            messages += self._doubts(dataset)
+            messages += self._health_warnings(dataset)
         for message in messages:
             warn(message)
 

@@ -1,11 +1,11 @@
 """Pretraining and fine-tuning as a scikit-learn classifier and regressor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -13,54 +13,24 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from dbn.data import as_dataset
+from dbn.data.dataset import unmasked
 from dbn.errors import DBNError
 from dbn.estimators.base import VALID_FRACTION, DBNEstimator, with_extras
-from dbn.training.supervised import ROWS_TO_SELECT_ON
+from dbn.training.networks.supervised import ROWS_TO_SELECT_ON
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Finetuned(DBNEstimator):
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int | Mapping[str, Any]] | int | str = "auto",
-        *,
-        visible: str = "auto",
-        columns: Mapping[str, str] | None = None,
-        method: str = "auto",
-        gibbs_steps: int | Sequence[int] = 1,
-        batch_size: int | str = "auto",
-        learning_rate: float | str = "auto",
-        pretrain_epochs: int | str = "auto",
-        finetune_epochs: int | str = "auto",
-        dropout: float = 0.0,
-        valid_fraction: float | str = "auto",
-        pretrain: Mapping[str, Any] | None = None,
-        finetune: Mapping[str, Any] | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            visible=visible,
-            columns=columns,
-            method=method,
-            gibbs_steps=gibbs_steps,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            pretrain_epochs=pretrain_epochs,
-            pretrain=pretrain,
-            device=device,
-            random_state=random_state,
-        )
-        self.finetune_epochs = finetune_epochs
-        self.dropout = dropout
-        self.valid_fraction = valid_fraction
-        self.finetune = finetune
+    finetune_epochs: int | str = "auto"
+    dropout: float = 0.0
+    valid_fraction: float | str = "auto"
+    finetune: Mapping[str, Any] | None = None
 
     def _require_target(self, y: Any) -> None:
         if y is None:
             raise DBNError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
-    def _fit_target(self, rows: Any, y: np.ndarray, task: str, **changes: Any) -> None:
+    def _fit_target(self, rows: Any, y: np.ndarray, sample_weight: Any, task: str, **changes: Any) -> None:
         settings = {name: getattr(self, name) for name in ("batch_size", "learning_rate", "dropout")}
         entries = [] if self.pretrain_epochs == 0 else [self._pretrain_stage()]
         entries += [
@@ -71,7 +41,7 @@ class _Finetuned(DBNEstimator):
             data["valid_fraction"] = self.valid_fraction
         elif (~pd.isna(y)).reshape(len(y), -1).all(1).sum() * VALID_FRACTION >= ROWS_TO_SELECT_ON:
             data["valid_fraction"] = VALID_FRACTION
-        self._fit(as_dataset(rows, y), entries, **data)
+        self._fit(as_dataset(rows, y, sample_weight), entries, **data)
 
     def predict(self, X: Any) -> np.ndarray:
         """The original labels, or the targets in their own units."""
@@ -81,16 +51,10 @@ class _Finetuned(DBNEstimator):
     def to_sequential(self) -> nn.Sequential:
         """Plain torch.nn layers from `fitted_.encode(X)` to the logits, or to the targets in their units."""
         check_is_fitted(self)
-        network, target = self.fitted_.network, self.fitted_.target
-        assert network is not None and target is not None
-        layers = network.to_sequential().cpu()
-        if target.classes is None:
-            head, scale = layers[-1].state_dict(), torch.tensor(target.scale)
-            head["weight"].mul_(scale[:, None])
-            head["bias"].mul_(scale).add_(torch.tensor(target.mean))
-        return layers
+        return self.fitted_.to_sequential(finetuned=True)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DBNClassifier(ClassifierMixin, _Finetuned):
     """A pretrained stack, fine-tuned to classify raw data. Rows labelled None or NaN serve pretraining.
 
@@ -118,53 +82,17 @@ class DBNClassifier(ClassifierMixin, _Finetuned):
     True
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int | Mapping[str, Any]] | int | str = "auto",
-        *,
-        visible: str = "auto",
-        columns: Mapping[str, str] | None = None,
-        method: str = "auto",
-        gibbs_steps: int | Sequence[int] = 1,
-        batch_size: int | str = "auto",
-        learning_rate: float | str = "auto",
-        pretrain_epochs: int | str = "auto",
-        finetune_epochs: int | str = "auto",
-        dropout: float = 0.0,
-        class_weight: str | Mapping[Any, float] | None = "auto",
-        valid_fraction: float | str = "auto",
-        pretrain: Mapping[str, Any] | None = None,
-        finetune: Mapping[str, Any] | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            visible=visible,
-            columns=columns,
-            method=method,
-            gibbs_steps=gibbs_steps,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            pretrain_epochs=pretrain_epochs,
-            finetune_epochs=finetune_epochs,
-            dropout=dropout,
-            valid_fraction=valid_fraction,
-            pretrain=pretrain,
-            finetune=finetune,
-            device=device,
-            random_state=random_state,
-        )
-        self.class_weight = class_weight
+    class_weight: str | Mapping[Any, float] | None = "auto"
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._inputs(X, reset=True)
         self._require_target(y)
+        y = unmasked(y, are_labels=True)
         # NumPy would turn a NaN among words into the word "nan".
         labels = column_or_1d(pd.DataFrame(y).squeeze(1) if isinstance(y, list) else y, warn=True)
         check_classification_targets(pd.Series(labels).dropna().infer_objects().to_numpy())
         weights = "none" if self.class_weight is None else self.class_weight
-        self._fit_target(rows, labels, "classification", class_weight=weights)
+        self._fit_target(rows, labels, sample_weight, "classification", class_weight=weights)
         self.classes_ = self.fitted_.classes
         return self
 
@@ -193,11 +121,13 @@ class DBNRegressor(RegressorMixin, _Finetuned):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._inputs(X, reset=True)
         self._require_target(y)
-        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
-        self._fit_target(rows, y, "regression")
+        y = check_array(
+            unmasked(y), ensure_2d=False, dtype=float, ensure_all_finite="allow-nan", input_name="y"
+        )
+        self._fit_target(rows, y, sample_weight, "regression")
         self._target_shape = y.shape[1:]
         return self
 

@@ -9,8 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from dbn.data import as_dataset
+from dbn.errors import DBNError
 from dbn.estimators.base import DBNEstimator
-from dbn.training.greedy import DECAY_TIMES_ROWS
+from dbn.training.callbacks import Continuation
+from dbn.training.plan import PRIOR
+
+_SCORE_TEMPERATURES = 2000
 
 
 class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstimator):
@@ -49,19 +53,23 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstim
     def _n_features_out(self) -> int:
         return self.fitted_.model.layer_units[-1].size
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        dataset = as_dataset(self._inputs(X, reset=True))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        dataset = as_dataset(self._inputs(X, reset=True), weights=sample_weight)
         self._fit(dataset, [self._pretrain_stage()])
-        self.n_samples_seen_ = len(dataset)
+        self.n_samples_seen_, self._continuation = len(dataset), Continuation()
         return self
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """One pass over these rows. The first call fixes how columns are encoded, so make it typical."""
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows, with the optimizer and the chains of the last call.
+
+        The first call fixes how columns are encoded, so make it typical.
+        """
         start = getattr(self, "fitted_", None)
-        dataset = as_dataset(self._inputs(X, reset=start is None))
+        dataset = as_dataset(self._inputs(X, reset=start is None), weights=sample_weight)
         seen = len(dataset) + (self.n_samples_seen_ if start else 0)
-        stage = self._pretrain_stage(epochs=1, schedule="constant", weight_decay=DECAY_TIMES_ROWS / seen)
-        self._fit(dataset, [stage], start=start, stream=seen)
+        stage = self._pretrain_stage(epochs=1, schedule="constant", weight_decay=PRIOR / seen)
+        self._continuation = self._continuation if start else Continuation()
+        self._fit(dataset, [stage], start=start, stream=seen, callbacks=[self._continuation])
         self.n_samples_seen_ = seen
         return self
 
@@ -69,6 +77,17 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstim
         """The top layer's features, as float32 (rows, units)."""
         rows = self._inputs(X)
         return self.fitted_.transform(rows)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of the rows in nats, or a lower bound on it, so that a search needs no labels.
+
+        Unlike `score_samples` it includes log Z, so different models can be compared by it.
+        """
+        dataset = as_dataset(self._inputs(X), weights=sample_weight)
+        results = self.fitted_.evaluate(dataset, temperatures=_SCORE_TEMPERATURES, reverse_rows=0)
+        if "no_likelihood" in results:
+            raise DBNError(results["no_likelihood"])
+        return results["log_likelihood"]["value"]
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that these features lead back to, in the original columns and units."""

@@ -9,12 +9,11 @@ from torch import Generator, Tensor
 
 from dbn.errors import DBNError
 from dbn.inference.estimate import Estimate
-from dbn.inference.inputs import chunks, spread_out
+from dbn.inference.inputs import chunks, exactly
 from dbn.inference.settings import LikelihoodSettings
-from dbn.inference.tempering import ladder
-from dbn.models.annealing import AnnealingPath
 from dbn.models.bipartite import Bipartite
 from dbn.ranks import Ranks
+from dbn.samplers.annealing import AnnealingPath
 
 # Salakhutdinov and Murray (2008) took 14,500 temperatures for 784 × 500 weights.
 _MOST_TEMPERATURES, _THEIR_WEIGHTS, _FEWEST_TEMPERATURES = 14_500, 784 * 500, 5000
@@ -30,7 +29,7 @@ _WIDEST_GAP = 0.5
 def temperature_count(model: Bipartite, settings: LikelihoodSettings) -> int:
     if settings.temperatures != "auto":
         return settings.temperatures
-    count = _MOST_TEMPERATURES * (model.weight.numel() / _THEIR_WEIGHTS) ** (1 / 3)
+    count = _MOST_TEMPERATURES * (math.prod(model.coupling.shape) / _THEIR_WEIGHTS) ** (1 / 3)
     return min(max(int(round(count, -2)), _FEWEST_TEMPERATURES), _MOST_TEMPERATURES)
 
 
@@ -45,7 +44,7 @@ def _pilot(path: AnnealingPath, count: int, generator: Generator) -> tuple[Tenso
     """A short run: where its chains end, and how much each stretch of the path spreads their weights."""
     steps = max(1, round(_PILOT_SHARE * count / _STRETCHES))
     states, spreads = path.draw_base(_PILOT_RUNS, generator), []
-    for low, high in pairwise(ladder(path, _STRETCHES + 1).tolist()):
+    for low, high in pairwise(path.ladder(_STRETCHES + 1).tolist()):
         states, gains = path.run(states, torch.linspace(low, high, steps + 1, dtype=torch.float64), generator)
         spreads.append(gains.std())
     return states, _finite(torch.stack(spreads).cpu())
@@ -57,7 +56,7 @@ def _schedule(path: AnnealingPath, count: int, generator: Generator) -> Tensor:
     A stretch adds variance in proportion to spread² / steps, so the sum is least with steps ∝ spread. Half of
     the steps are shared out evenly, in case the pilot missed something.
     """
-    edges, spreads = ladder(path, _STRETCHES + 1), _pilot(path, count, generator)[1] + 1e-12
+    edges, spreads = path.ladder(_STRETCHES + 1), _pilot(path, count, generator)[1] + 1e-12
     shares = (spreads / spreads.sum() + 1 / _STRETCHES) / 2
     ends = shares.cumsum(0)
     progress = torch.linspace(0, 1, count, dtype=torch.float64)
@@ -81,7 +80,7 @@ def _log_mean(log_values: Tensor) -> Tensor:
 
 
 def _log_weights(path: AnnealingPath, states: Tensor, betas: Tensor, generator: Generator) -> Tensor:
-    parts = chunks(states, max(path.model.weight.shape))
+    parts = chunks(states, max(path.model.coupling.shape))
     return torch.cat([path.run(part, betas, generator)[1] for part in parts]).cpu()
 
 
@@ -141,6 +140,6 @@ def annealed_partition(
     # Two rows are the fewest that have a standard error. Together they get as many chains as the forward run.
     rows = max(2, settings.reverse_rows)
     chains = -(-settings.runs // rows)
-    starts = ranks.shard(spread_out(data_states, rows)).repeat_interleave(chains, 0)
+    starts = ranks.shard(exactly(data_states, rows)).repeat_interleave(chains, 0)
     log_weights = _log_weights(path, starts, betas.flip(0), generator).view(-1, chains)
     return _beside(forward, _finite(torch.cat(ranks.gather(base - _log_mean(log_weights)))), count)

@@ -8,10 +8,11 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.inference import exact
-from dbn.inference.inputs import CHUNK_VALUES, chunks, padded, widest
+from dbn.inference.inputs import CHUNK_VALUES, chunks
 from dbn.models import DBN
 from dbn.models.bipartite import Bipartite
-from dbn.models.level import Level
+from dbn.models.generative import padded
+from dbn.models.layer_pair import LayerPair
 from dbn.units import Units
 
 Draw = Callable[[Units, Tensor], Tensor]
@@ -22,18 +23,14 @@ def fresh_noise(generator: Generator) -> Draw:
     return lambda units, fields: units.sample(fields.flatten(0, 1), generator).view_as(fields)
 
 
-def _standard(level: Level, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Standard values of the level's lower units, and each row's log-Jacobian."""
-    if not level.lower.is_real:
-        return values, values.new_zeros(len(values))
-    jacobian = -level.scale.log().expand_as(values).masked_fill(values.isnan(), 0).sum(1)
-    return (values - level.location) / level.scale, jacobian
+def _standard(pair: LayerPair, values: Tensor) -> tuple[Tensor, Tensor | float]:
+    return pair.standardize(values), pair.log_jacobian(values)
 
 
 def top_scores(net: DBN, values: Tensor) -> Tensor:
     """Minus the top RBM's free energy of complete rows of its input."""
-    model = net.top.bipartite(with_base=False)
-    standard, jacobian = _standard(net.levels()[-1], values)
+    model = net.top.bipartite()
+    standard, jacobian = _standard(net.layer_pairs()[-1], values)
     if not net.classes:
         return jacobian - model.free_energy(standard)
     own = standard * model.visible_bias[: values.shape[1]] - net.top_input_units.energy(standard)
@@ -52,20 +49,20 @@ def mean_field_bound(model: Bipartite, rows: Tensor, guess: Tensor) -> Tensor:
 
 def rbm_scores(net: DBN, rows: Tensor, *, sum_gaps: bool) -> Tensor:
     """For a DBN of one RBM. Rows with gaps get their exact marginal if `sum_gaps`, else a bound on it."""
-    scores = torch.cat([top_scores(net, part) for part in chunks(rows, widest(net))])
+    scores = torch.cat([top_scores(net, part) for part in chunks(rows, net.widest)])
     incomplete = rows.isnan().any(1)
     if not incomplete.any():
         return scores
-    model, level = net.undirected(), net.levels()[0]
+    model, pair = net.undirected(), net.layer_pairs()[0]
     if sum_gaps:
-        standard, jacobian = _standard(level, rows[incomplete])
+        standard, jacobian = _standard(pair, rows[incomplete])
         marginals = jacobian + exact.exact_log_marginals(model, padded(standard, model.visible.size))
         return scores.index_put((incomplete,), marginals.to(scores))
     label_biases = model.visible_bias[rows.shape[1] :]
     cases = [(net.undirected(label), bias) for label, bias in enumerate(label_biases)] or [(model, 0.0)]
     bounds = []
-    for part in chunks(rows[incomplete], widest(net)):
-        (standard, jacobian), (guess, _) = _standard(level, part), _standard(level, level.fill(part))
+    for part in chunks(rows[incomplete], net.widest):
+        (standard, jacobian), (guess, _) = _standard(pair, part), _standard(pair, pair.fill(part))
         by_label = [mean_field_bound(given, standard, guess) + bias for given, bias in cases]
         bounds.append(jacobian + torch.stack(by_label).logsumexp(0))
     return scores.index_put((incomplete,), torch.cat(bounds))
@@ -73,27 +70,27 @@ def rbm_scores(net: DBN, rows: Tensor, *, sum_gaps: bool) -> Tensor:
 
 def _log_weights(net: DBN, rows: Tensor, draws: int, draw: Draw) -> Tensor:
     """log p(v, h) + log Z − log q(h | v) for some draws of h from the recognition weights, (rows, draws)."""
-    levels = net.levels()[:-1]
-    field = levels[0].up_field(levels[0].fill(rows)).repeat_interleave(draws, 0)
+    pairs = net.layer_pairs()[:-1]
+    field = pairs[0].up_field(pairs[0].fill(rows)).repeat_interleave(draws, 0)
     lower = rows.repeat_interleave(draws, 0)
     total = torch.zeros(len(lower), dtype=torch.float64, device=rows.device)
-    for depth, level in enumerate(levels):
-        field = level.up_field(lower) if depth else field
-        upper = draw(level.upper, field.unflatten(0, (-1, draws))).flatten(0, 1)
-        standard, jacobian = _standard(level, lower)
-        total += level.lower.like(standard).log_probability(standard, level.down_field(upper)) + jacobian
-        total -= level.upper.log_probability(upper, field)
+    for depth, pair in enumerate(pairs):
+        field = pair.up_field(lower) if depth else field
+        upper = draw(pair.upper, field.unflatten(0, (-1, draws))).flatten(0, 1)
+        standard, jacobian = _standard(pair, lower)
+        total += pair.lower.like(standard).log_probability(standard, pair.down_field(upper)) + jacobian
+        total -= pair.upper.log_probability(upper, field)
         lower = upper
     return (total + top_scores(net, lower)).view(-1, draws)
 
 
 def bound_scores(net: DBN, rows: Tensor, draws: int, draw: Draw) -> Tensor:
     """The importance-weighted bound (Burda et al. 2016); with one draw, the variational bound."""
-    at_once = min(draws, max(1, CHUNK_VALUES // widest(net)))
+    at_once = min(draws, max(1, CHUNK_VALUES // net.widest))
     counts = [min(at_once, draws - start) for start in range(0, draws, at_once)]
     scores = [
         torch.cat([_log_weights(net, part, count, draw) for count in counts], 1).logsumexp(1)
-        for part in chunks(rows, at_once * widest(net))
+        for part in chunks(rows, at_once * net.widest)
     ]
     return torch.cat(scores) - math.log(draws)
 
@@ -110,16 +107,16 @@ def exact_work(net: DBN, rows: int) -> float:
 
 def exact_scores(net: DBN, rows: Tensor) -> Tensor:
     """Sum out one layer after another, from the top. The model must be in float64."""
-    levels = net.levels()[:-1]
+    pairs = net.layer_pairs()[:-1]
 
-    def states(level: Level) -> Iterator[Tensor]:
-        return exact.all_states(level.upper, widest(net), rows.device)
+    def states(pair: LayerPair) -> Iterator[Tensor]:
+        return exact.all_states(pair.upper, net.widest, rows.device)
 
-    scores = torch.cat([top_scores(net, part) for part in states(levels[-1])])
-    for depth, level in reversed(list(enumerate(levels))):
-        lower = torch.cat(list(states(levels[depth - 1]))) if depth else rows
-        standard, jacobian = _standard(level, lower)
-        weights = scores.split(len(next(states(level))))
-        components = zip(weights, map(level.down_field, states(level)), strict=True)
-        scores = jacobian + exact.log_mixture(level.lower, standard, components)
+    scores = torch.cat([top_scores(net, part) for part in states(pairs[-1])])
+    for depth, pair in reversed(list(enumerate(pairs))):
+        lower = torch.cat(list(states(pairs[depth - 1]))) if depth else rows
+        standard, jacobian = _standard(pair, lower)
+        weights = scores.split(len(next(states(pair))))
+        components = zip(weights, map(pair.down_field, states(pair)), strict=True)
+        scores = jacobian + exact.log_mixture(pair.lower, standard, components)
     return scores

@@ -1,22 +1,20 @@
 """log p(v) + log Z of each row under a DBM. Labels are summed out."""
 
+import copy
+
 import torch
 from torch import Tensor
 
-from dbn import kernels
 from dbn.inference import exact
-from dbn.inference.inputs import chunks, padded, widest
+from dbn.inference.inputs import chunks
 from dbn.models import DBM
-from dbn.models.layered import Layered
+from dbn.models.generative import padded
 
 
 def bound_scores(dbm: DBM, rows: Tensor, max_iterations: int = 100) -> Tensor:
     """The mean-field bound, which holds whether or not mean field has converged. Each label has its own."""
-    layers = dbm.layered()
-    links = [kernels.Link(link.weight.double()) for link in layers.links]
-    precise = Layered(layers.units, links, [bias.double() for bias in layers.biases])
-    scores = []
-    for part in chunks(rows, widest(dbm)):
+    precise, scores = copy.deepcopy(dbm).double().layered(), []
+    for part in chunks(rows, dbm.widest):
         standard, bounds = dbm.visible.standardize(part).double(), []
         for label in torch.eye(dbm.classes)[:, None].expand(-1, len(part), -1) if dbm.classes else [None]:
             means = dbm.infer(part, label, max_iterations=max_iterations).means

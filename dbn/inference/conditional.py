@@ -1,6 +1,5 @@
 """Conditional inference: what the missing values of a row are likely to be, given the others."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -9,35 +8,23 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
-from dbn.inference.inputs import Model, as_deep, bottom_layer, checked_rows, chunks, padded, widest
-from dbn.inference.tempering import MAX_TEMPERATURES, ladder
-from dbn.models import DBM, DBN
-from dbn.models.annealing import AnnealingPath
+from dbn.inference.inputs import as_deep, checked_rows, chunks
+from dbn.models import DBM, DBN, Model
 from dbn.models.bipartite import Bipartite
 from dbn.models.checks import as_rows
+from dbn.models.generative import padded
 from dbn.randomness import given_or_fresh, seeded, uniform_like
+from dbn.samplers.annealing import MAX_TEMPERATURES, AnnealingPath
 
 _MARGINAL_SAMPLES = 1000
 
 
-@dataclass(frozen=True)
-class _Untied(Bipartite):
-    """A directed layer: up by the recognition weights, and down by the generative ones."""
-
-    generative_weight: Tensor | None = None
-
-    def visible_field(self, hidden: Tensor) -> Tensor:
-        assert self.generative_weight is not None
-        return torch.addmm(self.visible_bias, hidden, self.generative_weight)
-
-
-def _chain_model(model: DBN | DBM) -> Bipartite:
-    """Where chains run. The data's columns come first on its visible side."""
-    if isinstance(model, DBM) or not model.directed:
-        return model.undirected()
-    layer = model.directed[0]
-    rbm = layer.to_rbm().bipartite().detached()
-    return rbm if layer.is_tied else _Untied(**vars(rbm), generative_weight=layer.generative_weight)
+def _chain_model(model: DBN | DBM) -> tuple[Bipartite, bool]:
+    """Where chains run, with the data's columns first on its visible side, and whether it has an energy."""
+    if not (layers := getattr(model, "directed", None)):
+        return model.undirected(), True
+    first = layers[0]
+    return (first.to_rbm().undirected(), True) if first.is_tied else (first.layer_pair().standard, False)
 
 
 def _annealed(model: Bipartite, clamp: Tensor, chains: int, steps: int, generator: Generator) -> Tensor:
@@ -48,7 +35,7 @@ def _annealed(model: Bipartite, clamp: Tensor, chains: int, steps: int, generato
     path, gaps = AnnealingPath(model), clamp.isnan()
     states = torch.where(gaps, path.draw_base(len(clamp), generator), clamp)
     log_weights = torch.zeros(len(clamp), dtype=torch.float64, device=clamp.device)
-    for previous, beta in pairwise(ladder(path, min(steps + 1, MAX_TEMPERATURES)).tolist()):
+    for previous, beta in pairwise(path.ladder(min(steps + 1, MAX_TEMPERATURES)).tolist()):
         field = model.hidden_field(states)
         log_weights += path.log_weight(states, beta, field) - path.log_weight(states, previous, field)
         states = torch.where(gaps, path.sweep(states, beta, generator, field), clamp)
@@ -64,7 +51,7 @@ def _sampled(
     model: DBN | DBM, rows: Tensor, draws: int | None, chains: int, steps: int, generator: Generator
 ) -> Tensor:
     """(rows, visible) conditional means, or (rows, draws, visible) samples."""
-    chain_model, layer, width = _chain_model(model), bottom_layer(model), rows.shape[1]
+    (chain_model, has_energy), layer, width = _chain_model(model), model.bottom, rows.shape[1]
     units, chains, warm_up = chain_model.visible, max(chains, draws or 0), max(1, steps // 3)
 
     def standard(values: Tensor) -> Tensor:
@@ -72,9 +59,9 @@ def _sampled(
         return padded(values, units.size).repeat_interleave(chains, 0)
 
     results = []
-    for part in chunks(rows, chains * widest(model)):
+    for part in chunks(rows, chains * model.widest):
         clamp = standard(part)
-        if isinstance(chain_model, _Untied):
+        if not has_energy:
             states = chain_model.gibbs(standard(model.fill(part)), warm_up, generator, clamp)
         else:
             states = _annealed(chain_model, clamp, chains, warm_up, generator)
@@ -136,7 +123,7 @@ def complete(
     partial = gaps.any(1) & ~empty
     filled = rows[:, None].repeat(1, draws, 1) if draws else rows.clone()
     if partial.any() and method == "mean_field":
-        filled[partial] = torch.cat([deep.fill(part) for part in chunks(rows[partial], widest(deep))])
+        filled[partial] = torch.cat([deep.fill(part) for part in chunks(rows[partial], deep.widest)])
     elif partial.any():
         filled[partial] = _sampled(deep, rows[partial], draws, chains, steps, generator)
     if (count := int(empty.sum())) and draws:

@@ -8,15 +8,14 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.inference import belief, boltzmann
-from dbn.inference.chains import data_states
 from dbn.inference.health import UnitHealth, unit_health
-from dbn.inference.inputs import Model, as_deep, at_most, checked_rows, count_spans, spread_out, weight_count
+from dbn.inference.inputs import as_deep, at_most, checked_rows, exactly
 from dbn.inference.mixing import chain_time
 from dbn.inference.moments import affordable_samples, correlations, liveliest
 from dbn.inference.scores import row_scores
-from dbn.inference.tempering import ladder, temper
-from dbn.models import DBM, DBN
-from dbn.models.annealing import AnnealingPath
+from dbn.models import DBM, DBN, Model
+from dbn.samplers.annealing import AnnealingPath
+from dbn.samplers.tempering import temper
 
 # Multiplications that each part of the check-up may take, about.
 _PRODUCTS = 1e10
@@ -54,21 +53,12 @@ class Diagnostics:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def _features(model: DBN | DBM, rows: Tensor) -> list[Tensor]:
-    if isinstance(model, DBM):
-        return model.infer(rows, max_iterations=20).means[1 : len(model.layer_units)]
-    features = [model.fill(rows)]
-    for level in model.levels():
-        features.append(level.up(features[-1]))
-    return features[1:]
-
-
 def _quick_scores(model: DBN | DBM, rows: Tensor, generator: Generator) -> Tensor:
     if isinstance(model, DBM):
         return boltzmann.bound_scores(model, rows, max_iterations=20)
     if model.directed:
         return belief.bound_scores(model, rows, 1, belief.fresh_noise(generator))
-    if count_spans(model.layer_units[0]):
+    if model.layer_units[0].has_lengths:
         return row_scores(model, rows)
     return belief.rbm_scores(model, rows, sum_gaps=False)
 
@@ -101,8 +91,7 @@ def _means_warning(model: DBN | DBM, train: Tensor, samples: Tensor) -> str | No
     mean = train.nanmean(0)
     variance = (train - mean).square().nanmean(0)
     # Real-valued columns count alike whatever their units; rare discrete ones count little.
-    blocks = model.layer_units[0].blocks
-    is_real = torch.cat([torch.full((block.size,), block.is_real) for _, block in blocks]).to(train.device)
+    is_real = model.bottom.real_mask[: train.shape[1]]
     weight = torch.where(is_real, torch.where(variance > 0, 1 / variance, 0), 1)
     spread = float((weight * variance).nansum())
     error = math.sqrt(float((weight * (samples.mean(0) - mean).square()).nansum()) / spread) if spread else 0
@@ -122,19 +111,21 @@ def _plain(values: Tensor) -> list[float]:
 def diagnose(model: Model, train: Tensor, valid: Tensor | None, generator: Generator) -> Diagnostics:
     """Check the hidden units, the chains, overfitting and the samples' moments, at a bounded cost."""
     deep = as_deep(model)
-    row_count = int(min(max(_PRODUCTS / 20 / weight_count(deep), 200), 2000))
+    row_count = int(min(max(_PRODUCTS / 20 / deep.weight_count, 200), 2000))
     train = checked_rows(deep, at_most(torch.as_tensor(train), 2000))
     few = at_most(train, row_count)
     units = deep.layer_units
-    layers = [unit_health(*pair) for pair in zip(_features(deep, few), units[1:], strict=True)]
+    layers = [
+        unit_health(*pair) for pair in zip(deep.hidden_means(few, len(units) - 1), units[1:], strict=True)
+    ]
     warnings = [health.warning(number, units[0].size) for number, health in enumerate(layers, 1)]
 
     top = deep.undirected()
-    sweeps = int(min(max(_PRODUCTS / (2 * _CHAINS * top.weight.numel()), 200), 1000))
-    time, states = chain_time(top, data_states(deep, spread_out(few, _CHAINS), generator), sweeps, generator)
+    sweeps = int(min(max(_PRODUCTS / (2 * _CHAINS * math.prod(top.coupling.shape)), 200), 1000))
+    time, states = chain_time(top, deep.data_states(exactly(few, _CHAINS), generator), sweeps, generator)
     path = AnnealingPath(top)
-    betas = ladder(path, _TEMPERATURES)
-    states = spread_out(states, _TEMPERED_CHAINS).expand(_TEMPERATURES, -1, -1)
+    betas = path.ladder(_TEMPERATURES)
+    states = exactly(states, _TEMPERED_CHAINS).expand(_TEMPERATURES, -1, -1)
     for _ in ("settle", "measure"):
         states, swap_rates = temper(path, states, betas, _TEMPERED_STEPS, generator)
     warnings.append(_mixing_warning(time, swap_rates))

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from dbn import kernels
 from dbn.errors import DBNError
 from dbn.inference.inputs import CHUNK_VALUES, chunks
 from dbn.models.bipartite import Bipartite
-from dbn.units import Multinomial, Units
+from dbn.units import Units
 
 CHEAP_WORK = 3e8
 MAX_WORK = 3e10
@@ -44,7 +43,7 @@ def check_work(work: float) -> None:
     if work > MAX_WORK:
         raise DBNError(
             f"This model is too large to sum exactly: the limit is {MAX_WORK:.0e} terms, or about 25 binary "
-            "units on the smaller side, and real-valued units cannot be listed at all. Use method `auto`."
+            "units on the smaller side, and only units with a list of `values` can be summed. Use method `auto`."
         )
 
 
@@ -62,10 +61,10 @@ def _is_visible_smaller(model: Bipartite) -> bool:
 def exact_log_partition(model: Bipartite) -> Tensor:
     """log Z as a float64 scalar, through which gradients flow to the parameters."""
     check_work(partition_work(model))
-    biases = model.visible_bias.double(), model.hidden_bias.double()
-    model = Bipartite(model.visible, model.hidden, kernels.Link(model.weight.double()), *biases)
+    coupling, biases = model.coupling, (model.visible_bias.double(), model.hidden_bias.double())
+    model = Bipartite(model.visible, model.hidden, coupling.on(coupling.weight.double()), *biases)
     model = model if _is_visible_smaller(model) else model.swapped()
-    states = all_states(model.visible, model.hidden.size, model.weight.device)
+    states = all_states(model.visible, model.hidden.size, model.visible_bias.device)
     return torch.stack([(-model.free_energy(part)).logsumexp(0) for part in states]).logsumexp(0)
 
 
@@ -80,7 +79,7 @@ def normalizers(units: Units, rows: Tensor, fields: Tensor) -> Tensor:
     """The log-normaliser of each field, as (1, fields); or (rows, fields) if the rows' lengths matter."""
     total = fields.new_zeros(1, len(fields))
     for span, block in units.blocks:
-        if isinstance(block, Multinomial):
+        if block.has_lengths:
             total = total + rows[:, span].sum(1, keepdim=True).round() * fields[:, span].logsumexp(1)
         else:
             total = total + block.log_normalizer(fields[:, span]).sum(1)
@@ -97,7 +96,7 @@ def _log_sum(parts: Iterable[Tensor]) -> Tensor:
 
 def _hidden_terms(model: Bipartite) -> Iterator[tuple[Tensor, Tensor]]:
     """For chunks of hidden states: their own negative energies, and the fields that they send down."""
-    for states in all_states(model.hidden, model.visible.size, model.weight.device):
+    for states in all_states(model.hidden, model.visible.size, model.visible_bias.device):
         yield (states * model.hidden_bias - model.hidden.energy(states)).sum(1), model.visible_field(states)
 
 
@@ -115,7 +114,7 @@ def exact_log_marginals(model: Bipartite, rows: Tensor) -> Tensor:
         for part in parts:
             known, seen = part.nan_to_num(), (~part.isnan()).double()
             distance = known.square().sum(1, keepdim=True) - 2 * known @ states.T + seen @ states.square().T
-            totals.append(torch.where(distance < 0.5, weights, -torch.inf).logsumexp(1))
+            totals.append(torch.where(distance < 1e-9, weights, -torch.inf).logsumexp(1))
         return torch.cat(totals)
 
     return _log_sum(map(agreeing, all_states(model.visible, model.hidden.size, rows.device)))

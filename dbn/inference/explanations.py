@@ -6,8 +6,9 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
-from dbn.inference.inputs import Model, as_deep, at_most, checked_rows, chunks, widest
+from dbn.inference.inputs import as_deep, at_most, checked_rows, chunks
 from dbn.inference.moments import affordable_samples, correlations, liveliest, unit_columns
+from dbn.models import Model
 from dbn.randomness import given_or_fresh
 
 _CORRELATED_ROWS = 5000
@@ -34,6 +35,12 @@ class Preferences(NamedTuple):
     """The rows in which each unit is most active."""
     activities: Tensor
 
+    def inputs_in_words(self, names: list[str]) -> list[str]:
+        return [
+            ", ".join(f"{names[column]} ({strength:+.2f})" for column, strength in zip(*pair, strict=True))
+            for pair in zip(self.inputs.tolist(), self.correlations.tolist(), strict=True)
+        ]
+
 
 class Associations(NamedTuple):
     columns: Tensor
@@ -53,7 +60,7 @@ def active_units(model: Model, visible: Any, *, layer: int | None = None, top: i
     """The units of hidden layer `layer` (from 1; by default the last) that each row switches on most."""
     _check_top(top)
     deep = as_deep(model)
-    features = (deep.transform(p, layer=layer) for p in chunks(checked_rows(deep, visible), widest(deep)))
+    features = (deep.transform(p, layer=layer) for p in chunks(checked_rows(deep, visible), deep.widest))
     best = [part.topk(min(top, part.shape[1])) for part in features]
     return ActiveUnits(torch.cat([part.indices for part in best]), torch.cat([part.values for part in best]))
 
@@ -66,7 +73,7 @@ def unit_preferences(model: Model, rows: Any, *, layer: int | None = None, top: 
     rows = checked_rows(deep, rows)
     size = deep.layer_units[deep.layer_number(layer)].size
     activities, indices = rows.new_empty(size, 0), rows.new_empty(size, 0, dtype=torch.long)
-    for part in chunks(torch.arange(len(rows), device=rows.device), widest(deep)):
+    for part in chunks(torch.arange(len(rows), device=rows.device), deep.widest):
         activities = torch.cat([activities, deep.transform(rows[part], layer=layer).T], 1)
         activities, kept = activities.topk(min(top, activities.shape[1]))
         indices = torch.cat([indices, part.expand(size, -1)], 1).gather(1, kept)

@@ -1,18 +1,16 @@
 """Models and rows, made ready for inference."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dbn.errors import DBNError
-from dbn.models import DBM, DBN, RBM, Generative
+from dbn.models import DBN, RBM, Model
 from dbn.models.checks import as_rows, check_range
-from dbn.models.visible import VisibleLayer
-from dbn.randomness import seeded
-from dbn.units import Categorical, Multinomial, Units
-
-Model = RBM | Generative
+from dbn.randomness import seeded, subsample
+from dbn.units import Units
 
 CHUNK_VALUES = 2**20
 """About how many values an intermediate result may hold."""
@@ -20,68 +18,45 @@ CHUNK_VALUES = 2**20
 _SUM_TOLERANCE = 1e-3
 
 
-def as_deep(model: Model) -> DBN | DBM:
-    """An RBM is a DBN with no directed layers. The result shares the parameters."""
-    if not isinstance(model, RBM | DBN | DBM):
+def as_deep(model: Model) -> Any:
+    """A DBN or a DBM. An RBM is a DBN with no directed layers; the result shares its parameters."""
+    if not isinstance(model, Model):
         raise DBNError(f"Expected an RBM, a DBN or a DBM, not {type(model).__name__}.")
     return DBN([], model) if isinstance(model, RBM) else model
-
-
-def bottom_layer(model: DBN | DBM) -> VisibleLayer:
-    """The layer that sees the data. In a DBN of one RBM it ends with any labels."""
-    if isinstance(model, DBM):
-        return model.visible
-    return model.directed[0].visible if model.directed else model.top.visible
-
-
-def weight_count(model: Generative) -> int:
-    sizes = [units.size for units in model.layer_units]
-    return sum(sizes[layer] * sizes[layer + 1] for layer in range(len(sizes) - 1))
-
-
-def widest(model: Generative) -> int:
-    return max(units.size for units in model.layer_units)
 
 
 def chunks(rows: Tensor, values_a_row: int) -> tuple[Tensor, ...]:
     return rows.split(max(1, CHUNK_VALUES // values_a_row))
 
 
-def spread_out(rows: Tensor, count: int) -> Tensor:
-    """`count` evenly spaced rows, so that sorted data is covered. They repeat if there are too few."""
-    return rows[torch.arange(count, device=rows.device) * len(rows) // count]
-
-
 def at_most(rows: Tensor, count: int) -> Tensor:
-    return spread_out(rows, min(count, len(rows)))
+    """The same random rows at every call."""
+    return rows[subsample(len(rows), count).to(rows.device)]
 
 
-def padded(rows: Tensor, width: int) -> Tensor:
-    """The rows with unobserved columns added, such as labels or the upper layers of a DBM."""
-    return torch.nn.functional.pad(rows, (0, width - rows.shape[1]), value=torch.nan)
+def exactly(rows: Tensor, count: int) -> Tensor:
+    """As `at_most`, but rows repeat if there are too few."""
+    return at_most(rows, count)[torch.arange(count, device=rows.device) % min(count, len(rows))]
 
 
-def count_spans(units: Units) -> list[slice]:
-    """The columns of each block of word counts."""
-    return [span for span, block in units.blocks if isinstance(block, Multinomial)]
-
-
-def checked_rows(model: Generative, visible: Any) -> Tensor:
+def checked_rows(model: Model, visible: Any, units: Units | None = None) -> Tensor:
     """Rows that the model's visible units can take, in its dtype. NaN passes where it has a meaning."""
-    units = model.layer_units[0]
+    units = units or model.layer_units[0]
     rows = as_rows(visible, units.size, model.reference).detach()
     if not len(rows):
         raise DBNError("There are no rows. Give at least one.")
     check_range(units, rows)
     for span, block in units.blocks:
-        if isinstance(block, Multinomial) and rows[:, span].isnan().any():
+        if block.has_lengths and rows[:, span].isnan().any():
             raise DBNError(
                 "Word counts cannot be missing: multinomial units take each row's length as given. "
                 "Use 0 for a word that does not occur."
             )
-        if isinstance(block, Categorical):
-            for start, size in block.softmax_groups:
-                _check_group(rows, span.start + start, size)
+        if block.name == "categorical":
+            for start, size in zip(
+                accumulate(block.variables, initial=span.start), block.variables, strict=False
+            ):
+                _check_group(rows, start, size)
     return rows
 
 

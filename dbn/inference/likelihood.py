@@ -11,28 +11,19 @@ from torch import Generator, Tensor
 from dbn.errors import DBNError, warn
 from dbn.inference import belief, boltzmann, exact
 from dbn.inference.ais import annealed_partition
-from dbn.inference.chains import data_states
 from dbn.inference.estimate import Estimate, Kind
-from dbn.inference.inputs import (
-    Model,
-    as_deep,
-    at_most,
-    binarized,
-    checked_rows,
-    count_spans,
-    padded,
-    weight_count,
-)
+from dbn.inference.inputs import as_deep, at_most, binarized, checked_rows
 from dbn.inference.scores import in_float64
-from dbn.inference.settings import LikelihoodSettings, checked_settings
-from dbn.models import DBM, DBN
+from dbn.inference.settings import LikelihoodSettings
+from dbn.models import DBM, DBN, Model
 from dbn.models.bipartite import Bipartite
+from dbn.models.generative import padded
 from dbn.randomness import given_or_fresh
 from dbn.ranks import ALONE, Ranks
+from dbn.validation import validated
 
 _DEFAULT = LikelihoodSettings()
 _BASE_ROWS = 1000
-_NOMINAL_ROWS = 1000
 # A sampled bound averages at least this many rows, repeating them if need be, and redraws some for its error.
 _FEWEST_BOUNDS, _REDRAWN = 1000, 300
 _WEIGHTS_BY_DRAWS = 20_000_000
@@ -62,15 +53,6 @@ def _score_work(model: DBN | DBM, rows: int) -> float:
 
 
 @torch.no_grad()
-def is_cheap_to_sum(model: Model | Bipartite) -> bool:
-    """Whether the exact likelihood of a thousand rows takes a few seconds at most."""
-    if isinstance(model, Bipartite):
-        return exact.partition_work(model) <= exact.CHEAP_WORK
-    deep = as_deep(model)
-    return is_cheap_to_sum(deep.undirected()) and _score_work(deep, _NOMINAL_ROWS) <= exact.CHEAP_WORK
-
-
-@torch.no_grad()
 def check_summable(model: DBN | DBM, rows: int) -> None:
     """Refuse now what `method="exact"` would refuse later."""
     exact.check_work(max(exact.partition_work(model.undirected()), _score_work(model, rows)))
@@ -92,7 +74,7 @@ def _sampled_bound(
 ) -> _Scores:
     draws = settings.importance_samples
     if draws == "auto":
-        draws = min(max(_WEIGHTS_BY_DRAWS // weight_count(net), 10), 100)
+        draws = min(max(_WEIGHTS_BY_DRAWS // net.weight_count, 10), 100)
 
     draw = belief.fresh_noise(generator)
 
@@ -132,7 +114,9 @@ def _exactly(value: Tensor) -> Estimate:
 
 
 def _given_one_length(top: Bipartite, rows: Tensor) -> Bipartite:
-    lengths = torch.stack([rows[:, span].sum(1) for span in count_spans(top.visible)], 1)
+    lengths = torch.stack(
+        [rows[:, span].sum(1) for span, block in top.visible.blocks if block.has_lengths], 1
+    )
     if (lengths != lengths[0]).any():
         raise DBNError(
             "Each length of a row of word counts has its own log Z, and AIS finds one at a time. Score rows "
@@ -154,26 +138,33 @@ def estimate_partition(
 
 @torch.no_grad()
 def estimate_likelihood(
-    model: Model, rows: Tensor, settings: LikelihoodSettings, generator: Generator, ranks: Ranks = ALONE
+    model: Model,
+    rows: Tensor,
+    settings: LikelihoodSettings,
+    generator: Generator,
+    ranks: Ranks = ALONE,
+    weights: Tensor | None = None,
 ) -> Estimate:
-    """`log_likelihood` without its warnings.
+    """`log_likelihood` without its warnings, and with `weights` for the rows if they have any.
 
     Each process passes the same rows and its own generator, and gets the same result.
     """
     deep = as_deep(model)
     rows, binarization = binarized(deep.layer_units[0], checked_rows(deep, rows))
     top = deep.undirected()
-    has_lengths, is_summed = bool(count_spans(top.visible)), _is_partition_summed(top, settings)
+    has_lengths, is_summed = top.visible.has_lengths, _is_partition_summed(top, settings)
     if has_lengths and not is_summed:
         top = _given_one_length(top, rows)
     scores = _scores(deep, rows, settings, generator, ranks)
     by_row = scores.values
+    shares = torch.ones_like(by_row) if weights is None else weights.cpu().double()
+    shares = shares / shares.sum()
     if not is_summed:
-        states = data_states(deep, at_most(rows, max(_BASE_ROWS, settings.reverse_rows)), generator)
+        states = deep.data_states(at_most(rows, max(_BASE_ROWS, settings.reverse_rows)), generator)
         partition = annealed_partition(top, settings, generator, ranks, states)
     elif has_lengths:
         partitions = exact.exact_log_partitions(top, rows).cpu()
-        partition, by_row = _exactly(partitions.mean()), by_row - partitions
+        partition, by_row = _exactly(shares @ partitions), by_row - partitions
     else:
         partition = _exactly(exact.exact_log_partition(top))
     if not by_row.isfinite().all():
@@ -182,13 +173,15 @@ def estimate_likelihood(
     def less(log_z: Estimate) -> Estimate:
         kind: Kind = "bound" if scores.bound else log_z.kind
         method = f"{scores.bound}, {log_z.method} log Z" if scores.bound else log_z.method
-        value = float(scores.values.mean()) - log_z.value
+        value = float(shares @ scores.values) - log_z.value
         return Estimate(value, math.hypot(scores.stderr, log_z.stderr), kind, method)
 
     return replace(
         less(partition),
         binarization=binarization,
-        row_stderr=float(by_row.std()) / math.sqrt(len(rows)) if len(rows) > 1 else None,
+        row_stderr=float((shares * (by_row - shares @ by_row)).norm()) / math.sqrt(1 - 1 / len(rows))
+        if len(rows) > 1
+        else None,
         effective_samples=partition.effective_samples,
         reverse=None if partition.reverse is None else less(partition.reverse),
         log_partition=replace(partition, doubts=()),
@@ -228,7 +221,7 @@ def log_partition(
     """
     if method == "bound":
         raise DBNError("log Z has no method 'bound'. Choose 'auto', 'exact' or 'ais'.")
-    settings = checked_settings(method=method, runs=runs, temperatures=temperatures)
+    settings = validated(LikelihoodSettings, {"method": method, "runs": runs, "temperatures": temperatures})
     generator = given_or_fresh(generator, as_deep(model).reference.device)
     return _warned(estimate_partition(model, settings, generator))
 
@@ -264,12 +257,7 @@ def log_likelihood(
     >>> round(log_likelihood(rbm, [[0, 1, 1]]).value, 3)
     -2.079
     """
-    settings = checked_settings(
-        method=method,
-        runs=runs,
-        temperatures=temperatures,
-        importance_samples=importance_samples,
-        reverse_rows=reverse_rows,
-    )
+    given = {"method": method, "runs": runs, "temperatures": temperatures, "reverse_rows": reverse_rows}
+    settings = validated(LikelihoodSettings, given | {"importance_samples": importance_samples})
     generator = given_or_fresh(generator, as_deep(model).reference.device)
     return _warned(estimate_likelihood(model, visible, settings, generator))

@@ -7,11 +7,11 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn.inference import belief, boltzmann, exact
-from dbn.inference.inputs import Model, as_deep, checked_rows, chunks, count_spans, widest
-from dbn.models import DBM
+from dbn.inference.inputs import as_deep, checked_rows, chunks
+from dbn.models import DBM, Model
 from dbn.models.bipartite import Bipartite
 from dbn.randomness import seeded, uniform_like
-from dbn.units import Bernoulli, Units
+from dbn.units import Units
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -32,7 +32,7 @@ def _same_noise_for_every_row(seed: int, device: torch.device) -> belief.Draw:
     def draw(units: Units, fields: Tensor) -> Tensor:
         own = int(torch.randint(2**62, (), generator=stream))
         generator = Generator(device).manual_seed(own)
-        if isinstance(units, Bernoulli):
+        if units.name == "bernoulli":
             return (uniform_like(fields[0], generator) < fields.sigmoid()).to(fields)
         return torch.stack([units.sample(field, generator.manual_seed(own)) for field in fields])
 
@@ -44,7 +44,7 @@ def _partitions_by_length(model: Bipartite, rows: Tensor) -> Tensor:
     if exact.marginal_work(model, _NOMINAL_ROWS) <= exact.CHEAP_WORK:
         return exact.exact_log_partitions(model, rows)
     bounds = []
-    for part in chunks(rows, max(model.weight.shape)):
+    for part in chunks(rows, max(model.coupling.shape)):
         given = model.like(part)
         guess = given.visible.mean(given.visible_bias.expand_as(part))
         for _ in range(_MEAN_FIELD_ITERATIONS):
@@ -72,7 +72,7 @@ def row_scores(model: Model, visible: Any, generator: Generator | None = None) -
         return boltzmann.bound_scores(deep, rows)
     if deep.directed:
         seed = 0 if generator is None else generator.initial_seed()
-        parts = chunks(rows, _DRAWS * widest(deep))
+        parts = chunks(rows, _DRAWS * deep.widest)
         noise = (_same_noise_for_every_row(seed, rows.device) for _ in parts)
         return torch.cat([belief.bound_scores(deep, p, _DRAWS, n) for p, n in zip(parts, noise, strict=True)])
     top = deep.undirected()
@@ -80,7 +80,7 @@ def row_scores(model: Model, visible: Any, generator: Generator | None = None) -
     can_sum = exact.state_count(top.hidden) <= exact.state_count(top.visible)
     can_sum &= exact.marginal_work(top, _NOMINAL_ROWS) <= exact.CHEAP_WORK
     scores = belief.rbm_scores(deep, rows, sum_gaps=can_sum)
-    if not count_spans(top.visible):
+    if not top.visible.has_lengths:
         return scores
     lengths = torch.nn.functional.pad(rows, (0, deep.classes))
     typical = top.visible.mean(torch.zeros_like(lengths[:1]))

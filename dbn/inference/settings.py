@@ -1,10 +1,9 @@
 """How a likelihood is found."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from dbn.errors import DBNError
 from dbn.settings import Auto, Count, Settings, Whole
 
 
@@ -21,13 +20,3 @@ class LikelihoodSettings(Settings):
     from 100 for a small model to 10 for a large one."""
     reverse_rows: Annotated[Whole, Field(le=100_000)] = 25
     """The number of rows that reverse AIS starts from; 0 switches it off."""
-
-
-def checked_settings(**given: Any) -> LikelihoodSettings:
-    """Settings from a function's keyword arguments."""
-    try:
-        return LikelihoodSettings(**given)
-    except ValidationError as error:
-        name = error.errors()[0]["loc"][0]
-        reasons = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
-        raise DBNError(f"{name}={given[str(name)]!r} is not allowed: {', or '.join(reasons)}.") from None

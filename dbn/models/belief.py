@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from dbn.couplings.directed import Untied
 from dbn.errors import DBNError
 from dbn.models.bipartite import Bipartite
-from dbn.models.checks import as_rows, check_label
+from dbn.models.checks import as_rows
 from dbn.models.generative import Generative
-from dbn.models.level import Level
+from dbn.models.layer_pair import LayerPair
 from dbn.models.rbm import RBM
-from dbn.units import Categorical, Units, join
+from dbn.registry import register
+from dbn.units import Units, join
 
 
 def _own(values: Tensor) -> nn.Parameter:
@@ -29,32 +31,39 @@ class DirectedLayer(nn.Module):
     def __init__(self, rbm: RBM) -> None:
         super().__init__()
         self.visible = copy.deepcopy(rbm.visible)
-        self.hidden_units = rbm.hidden_units
+        self.hidden_units, self.coupling_kind = copy.deepcopy(rbm.hidden_units), rbm.coupling_kind
         self.recognition_weight, self.recognition_bias = _own(rbm.weight), _own(rbm.hidden_bias)
-        self.generative_weight, self.generative_bias = _own(rbm.weight.T), _own(rbm.visible_bias)
+        self.generative_weight, self.generative_bias = _own(rbm.weight.mT), _own(rbm.visible_bias)
 
     @property
     def is_tied(self) -> bool:
-        return torch.equal(self.recognition_weight, self.generative_weight.T)
+        return torch.equal(self.recognition_weight, self.generative_weight.mT)
 
     def to_rbm(self) -> RBM:
         """The RBM that this layer came from, as long as it `is_tied`."""
-        units = {"visible": self.visible.units, "hidden": self.hidden_units}
-        rbm = RBM(*self.recognition_weight.shape, **units)  # type: ignore[arg-type]
-        rbm.visible = copy.deepcopy(self.visible)
+        rbm = RBM.from_spec(RBM.spec(self))  # type: ignore[arg-type]
+        rbm.visible, rbm.hidden_units = copy.deepcopy((self.visible, self.hidden_units))
         rbm.weight, rbm.hidden_bias = _own(self.recognition_weight), _own(self.recognition_bias)
         rbm.visible_bias = _own(self.generative_bias)
         return rbm
 
-    def level(self) -> Level:
+    def layer_pair(self) -> LayerPair:
         visible = self.visible
-        return Level(
-            *(visible.units, self.hidden_units),
-            *(self.recognition_weight, self.recognition_bias, self.generative_weight, self.generative_bias),
-            *(visible.location, visible.log_scale.exp(), visible.mean),
+        up = self.coupling_kind(self.recognition_weight, (visible.units.size, self.hidden_units.size))
+        coupling = Untied(up, up.reversed(self.generative_weight))
+        model = Bipartite(
+            visible.units, self.hidden_units, coupling, self.generative_bias, self.recognition_bias
         )
+        return LayerPair(model, visible.location, visible.log_deviation.exp(), visible.mean)
 
 
+def label_count(units: Units) -> int:
+    """The size of the one categorical group that ends a layer of several blocks, or 0."""
+    last = units.blocks[-1][1]
+    return last.size if last is not units and last.name == "categorical" and len(last.variables) == 1 else 0
+
+
+@register
 class DBN(Generative):
     """An undirected top RBM, with optional label units, over directed layers. Build it with `from_rbms`.
 
@@ -65,6 +74,8 @@ class DBN(Generative):
     torch.Size([5, 6])
     """
 
+    name = "dbn"
+
     def __init__(self, layers: Sequence[DirectedLayer], top: RBM, classes: int = 0) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
@@ -72,6 +83,7 @@ class DBN(Generative):
         self.classes = classes
 
     @classmethod
+    @torch.inference_mode(False)
     def from_rbms(cls, rbms: Sequence[RBM], *, labels: bool | None = None) -> "DBN":
         """Assemble copies of a greedy stack, bottom first.
 
@@ -83,19 +95,12 @@ class DBN(Generative):
         if len({(rbm.weight.dtype, rbm.weight.device) for rbm in rbms}) > 1:
             raise DBNError("The RBMs differ in dtype or device. Bring them to one with `.to`.")
         *lower, top = rbms
-        label_block = top.visible.units.blocks[-1][1]
-        has_label_block = (
-            len(top.visible.units.blocks) > 1
-            and isinstance(label_block, Categorical)
-            and len(label_block.categories) == 1
-        )
+        classes = label_count(top.visible.units)
         if labels is None:
-            labels = has_label_block and bool(lower) and top.weight.shape[0] > lower[-1].weight.shape[1]
-        if labels and not has_label_block:
+            labels = bool(classes and lower) and top.visible.units.size > lower[-1].hidden_units.size
+        if labels and not classes:
             raise DBNError("For labels, the top RBM's visible layer must end in one categorical block.")
-        net = cls(
-            [DirectedLayer(rbm) for rbm in lower], copy.deepcopy(top), label_block.size if labels else 0
-        )
+        net = cls([DirectedLayer(rbm) for rbm in lower], copy.deepcopy(top), classes if labels else 0)
         inputs = [*(rbm.visible.units for rbm in lower), net.top_input_units]
         for number, (below, above) in enumerate(zip(lower, inputs[1:], strict=True), 1):
             if below.hidden_units.spec() != above.spec():
@@ -104,6 +109,17 @@ class DBN(Generative):
                     "visible units. They must be the same, apart from a categorical label block on top."
                 )
         return net
+
+    def spec(self) -> dict[str, Any]:
+        return {"rbms": [RBM.spec(part) for part in (*self.layers, self.top)], "classes": self.classes}  # type: ignore[arg-type]
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> "DBN":
+        return cls.from_rbms([RBM.from_spec(rbm) for rbm in spec["rbms"]], labels=bool(spec["classes"]))
+
+    @property
+    def only_rbm(self) -> "RBM | DBN":
+        return self if self.layers else self.top
 
     @property
     def directed(self) -> list[DirectedLayer]:
@@ -117,85 +133,86 @@ class DBN(Generative):
 
     @property
     def layer_units(self) -> list[Units]:
-        return [
-            *(layer.visible.units for layer in self.directed),
-            self.top_input_units,
-            self.top.hidden_units,
-        ]
+        first = self.bottom.units if self.layers else self.top_input_units
+        return [first, *(layer.hidden_units for layer in self.directed), self.top.hidden_units]
 
     def to_rbms(self) -> list[RBM]:
         """Copies of the stack's RBMs. After up-down, the lower ones take the recognition weights."""
         return [*(layer.to_rbm() for layer in self.directed), copy.deepcopy(self.top)]
 
-    def levels(self) -> list[Level]:
+    def layer_pairs(self) -> list[LayerPair]:
         """Every step from one layer to the next. In the top one the labels rest at their prior."""
-        top, visible = self.top, self.top.visible
-        width = top.weight.shape[0] - self.classes
-        prior = visible.mean[width:].nan_to_num(1 / max(self.classes, 1))
-        weight = top.weight[:width]
-        top_level = Level(
-            *(self.top_input_units, top.hidden_units),
-            *(weight, top.hidden_bias + prior @ top.weight[width:], weight.T, top.visible_bias[:width]),
-            *(visible.location[:width], visible.log_scale[:width].exp(), visible.mean[:width]),
-        )
-        return [*(layer.level() for layer in self.directed), top_level]
+        top = self.top.layer_pair()
+        if self.classes:
+            rest, prior = slice(-self.classes), top.lower_mean[-self.classes :].nan_to_num(1 / self.classes)
+            model = top.standard.given_last_block(prior)
+            top = LayerPair(model, top.location[rest], top.scale[rest], top.lower_mean[rest])
+        return [*(layer.layer_pair() for layer in self.directed), top]
 
     def fill(self, visible: Tensor) -> Tensor:
-        return self.levels()[0].fill(visible)
+        return self.layer_pairs()[0].fill(visible)
 
-    def _up(self, visible: Any, depth: int) -> Tensor:
-        levels = self.levels()
-        values = levels[0].fill(as_rows(visible, levels[0].lower.size, self.reference))
-        for level in levels[:depth]:
-            values = level.up(values)
-        return values
+    def _up(self, visible: Any, depth: int) -> list[Tensor]:
+        pairs = self.layer_pairs()
+        layers = [pairs[0].fill(as_rows(visible, pairs[0].lower.size, self.reference))]
+        for pair in pairs[:depth]:
+            layers.append(pair.up(layers[-1]))
+        return layers
 
-    def transform(self, visible: Any, *, layer: int | None = None) -> Tensor:
-        return self._up(visible, self.layer_number(layer))
+    def hidden_means(self, visible: Any, depth: int) -> list[Tensor]:
+        return self._up(visible, depth)[1:]
 
     def inverse_transform(self, features: Any, *, layer: int | None = None) -> Tensor:
-        levels = self.levels()[: self.layer_number(layer)]
-        values = as_rows(features, levels[-1].upper.size, self.reference, "hidden")
-        for level in reversed(levels):
-            values = level.down(values)
+        pairs = self.layer_pairs()[: self.layer_number(layer)]
+        values = as_rows(features, pairs[-1].upper.size, self.reference, "hidden")
+        for pair in reversed(pairs):
+            values = pair.down(values)
         return values
 
     def predict_proba(self, visible: Any) -> Tensor:
         """p(label | v), from a deterministic pass up and the exact free energy of each label."""
-        check_label(0, self.classes)
-        top = self.levels()[-1]
-        standard = (self._up(visible, len(self.layers)) - top.location) / top.scale
-        return self.top.bipartite(with_base=False).label_scores(standard).softmax(1)
+        self.one_hot()
+        standard = self.layer_pairs()[-1].standardize(self._up(visible, len(self.layers))[-1])
+        return self.top.bipartite().label_scores(standard).softmax(1)
 
     def undirected(self, label: int | None = None) -> Bipartite:
-        model = self.top.bipartite().detached()
-        if label is None:
-            return model
-        check_label(label, self.classes)
-        return model.given_last_block(torch.eye(self.classes).to(self.reference)[label])
+        model = self.top.undirected()
+        return model if label is None else model.given_last_block(self.one_hot(label))
+
+    def posterior(self, visible: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        (*lower, top), values = self.layer_pairs(), self.fill(visible)
+        for pair in lower:
+            visible = values = pair.upper.sample(pair.up_field(values), generator)
+        guess = top.standardize(values)
+        if self.classes:
+            guess = torch.cat([guess, self.top.bipartite().label_scores(guess).softmax(1)], 1)
+        return top.standardize(visible), guess
 
     @torch.no_grad()
     def emit(self, states: Tensor, label: int | None, means: bool, generator: Generator) -> Tensor:
         """One more sweep in the top RBM, then one stochastic pass down."""
         model = self.undirected(label)
         values = model.hidden.sample(model.hidden_field(states), generator)
-        for depth, level in reversed(list(enumerate(self.levels()))):
-            field = level.down_field(values)
-            standard = (
-                level.lower.mean(field) if means and not depth else level.lower.sample(field, generator)
-            )
-            values = level.location + level.scale * standard
+        for depth, pair in reversed(list(enumerate(self.layer_pairs()))):
+            field = pair.down_field(values)
+            standard = pair.lower.mean(field) if means and not depth else pair.lower.sample(field, generator)
+            values = pair.location + pair.scale * standard
         return values
+
+    def unrolled(self) -> list[nn.Linear]:
+        return [pair.up_linear() for pair in self.layer_pairs()]
 
     def to_sequential(self) -> nn.Sequential:
         """Copies of the recognition weights as plain torch.nn layers that compute `transform`."""
-        layers = [part for level in self.levels() for part in (level.up_linear(), *level.upper.activation())]
+        layers = [
+            part for pair in self.layer_pairs() for part in (pair.up_linear(), *pair.upper.activation())
+        ]
         return nn.Sequential(*layers).to(self.reference)
 
     @torch.no_grad()
     def copy_to(self, module: nn.Module) -> None:
         """Copy the recognition weights into the first Linear layers of your own `module`, in order."""
-        ours = [level.up_linear() for level in self.levels()]
+        ours = self.unrolled()
         theirs = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
         wanted, found = ([(one.in_features, one.out_features) for one in side] for side in (ours, theirs))
         if found[: len(wanted)] != wanted:

@@ -5,19 +5,23 @@ Visible values here are standard ones (see `VisibleLayer`).
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Generator, Tensor
 
 from dbn import kernels
-from dbn.units import Units, join
+from dbn.couplings import Coupling, Dense
+from dbn.units import Units, join, softmax_groups
 
 
 @dataclass(frozen=True)
 class Bipartite:
+    """A bias is (units,), or (rows, units) for a model that is given a context for each row."""
+
     visible: Units
     hidden: Units
-    link: kernels.Link
+    coupling: Coupling
     visible_bias: Tensor
     hidden_bias: Tensor
     base: tuple[Tensor, Tensor] | None = None
@@ -25,13 +29,20 @@ class Bipartite:
 
     @property
     def weight(self) -> Tensor:
-        return self.link.weight
+        """The (visible, hidden) matrix."""
+        return self.coupling.matrix
 
     def hidden_field(self, visible: Tensor) -> Tensor:
-        return self.link.up(visible, self.hidden_bias)
+        return self.coupling.up(visible, self.hidden_bias)
 
     def visible_field(self, hidden: Tensor) -> Tensor:
-        return self.link.down(hidden, self.visible_bias)
+        return self.coupling.down(hidden, self.visible_bias)
+
+    def hidden_mean(self, visible: Tensor) -> Tensor:
+        return self.hidden.mean(self.hidden_field(visible))
+
+    def visible_mean(self, hidden: Tensor) -> Tensor:
+        return self.visible.mean(self.visible_field(hidden))
 
     def energy(self, visible: Tensor, hidden: Tensor) -> Tensor:
         own = self.visible.energy(visible) - visible * self.visible_bias
@@ -41,10 +52,11 @@ class Bipartite:
         own = self.visible.energy(visible) - visible * self.visible_bias
         return own.sum(-1) - self.hidden.log_normalizer(self.hidden_field(visible)).sum(-1)
 
-    @property
+    @cached_property
     def kernel_groups(self) -> tuple[tuple[int, int], ...] | None:
-        """The visible softmax groups if the fused kernels can run this model, else None."""
-        return self.visible.softmax_groups if self.hidden.softmax_groups == () else None
+        """The visible softmax groups if the fused kernels know exactly these parts, else None."""
+        is_known = type(self.coupling) is Dense and softmax_groups(self.hidden) == ()
+        return softmax_groups(self.visible) if is_known else None
 
     @torch.no_grad()
     def gibbs_from_hidden(
@@ -56,7 +68,7 @@ class Bipartite:
         """
         if clamp is None and (groups := self.kernel_groups) is not None:
             biases = self.visible_bias, self.hidden_bias
-            return kernels.gibbs(self.link, *biases, hidden, steps, generator, groups=groups)
+            return kernels.gibbs(self.coupling, *biases, hidden, steps, generator, groups=groups)  # type: ignore[arg-type]
         for _ in range(steps):
             visible = self.visible.sample(self.visible_field(hidden), generator)
             if clamp is not None:
@@ -71,7 +83,7 @@ class Bipartite:
         if not steps:
             return visible.clone()
         hidden = self.hidden.sample(self.hidden_field(visible), generator)
-        return self.like(visible).gibbs_from_hidden(hidden, steps, generator, clamp)[0]
+        return self.gibbs_from_hidden(hidden, steps, generator, clamp)[0]
 
     def like(self, visible: Tensor) -> "Bipartite":
         """This model given the lengths of these rows, which matters to multinomial units alone."""
@@ -79,8 +91,8 @@ class Bipartite:
         return self if units is self.visible else replace(self, visible=units)
 
     def swapped(self) -> "Bipartite":
-        link = kernels.Link(self.weight.T)
-        return Bipartite(self.hidden, self.visible, link, self.hidden_bias, self.visible_bias)
+        coupling = self.coupling.reversed(self.coupling.weight.mT)
+        return Bipartite(self.hidden, self.visible, coupling, self.hidden_bias, self.visible_bias)
 
     def detached(self, dtype: torch.dtype | None = None) -> "Bipartite":
         """The same model outside autograd, in another dtype if one is given."""
@@ -90,7 +102,9 @@ class Bipartite:
 
         base = self.base and (plain(self.base[0]), plain(self.base[1]))
         biases = plain(self.visible_bias), plain(self.hidden_bias)
-        return Bipartite(self.visible, self.hidden, kernels.Link(plain(self.weight)), *biases, base)
+        return Bipartite(
+            self.visible, self.hidden, self.coupling.on(plain(self.coupling.weight)), *biases, base
+        )
 
     def given_last_block(self, values: Tensor) -> "Bipartite":
         """The model over the other visible units when the last block, such as a label, has these values.
@@ -102,7 +116,7 @@ class Bipartite:
         return Bipartite(
             join([block for _, block in kept]),
             self.hidden,
-            kernels.Link(self.weight[rest]),
+            Dense(self.weight[rest]),
             self.visible_bias[rest],
             self.hidden_bias + values @ self.weight[span],
             self.base and (self.base[0][rest], self.base[1][rest]),
@@ -119,3 +133,8 @@ class Bipartite:
         split = self.visible.blocks[-1][0].start
         scores = [self.hidden.log_normalizer(field + weights).sum(-1) for weights in self.weight[split:]]
         return torch.stack(scores, 1) + self.visible_bias[split:]
+
+    def without_label(self, visible: Tensor, field: Tensor) -> Tensor:
+        """The hidden `field` of these rows, less what their last block adds to it."""
+        split = self.visible.blocks[-1][0].start
+        return torch.addmm(field, visible[:, split:], self.weight[split:], alpha=-1)

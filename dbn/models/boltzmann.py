@@ -2,24 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
-from dbn import kernels
+from dbn.couplings import Coupling, Dense
+from dbn.couplings.alternating import Alternating
 from dbn.errors import DBNError, warn
 from dbn.models.bipartite import Bipartite
-from dbn.models.checks import as_rows, check_label, check_weight_count
+from dbn.models.checks import as_rows, chain_start, check_weight_count, with_parameters
 from dbn.models.generative import Generative
+from dbn.models.layer_pair import linear
 from dbn.models.layered import Layered, MeanField
-from dbn.models.rbm import initial_weight
 from dbn.models.visible import VisibleLayer
 from dbn.randomness import given_or_fresh
-from dbn.units import Bernoulli, Categorical, Multinomial, Units, UnitsSpec, build_units
+from dbn.registry import register
+from dbn.units import Categorical, Units, UnitsSpec, build_units
 
 
+@register
 class DBM(Generative):
     """A Boltzmann machine in layers, undirected throughout. Hidden units are binary.
 
@@ -28,7 +32,7 @@ class DBM(Generative):
     n_visible, hidden_layer_sizes : the sizes of the layers.
     visible : the visible units, as for `RBM`.
     classes : the number of label units. They form one more layer, joined to the top hidden layer.
-    generator : draws the initial weights.
+    generator : draws the initial weights. Without one, `dbn.fit` draws them again from its seed.
 
     Examples
     --------
@@ -36,8 +40,10 @@ class DBM(Generative):
     [torch.Size([2, 4]), torch.Size([2, 3])]
     """
 
+    name = "dbm"
     upper_means: Tensor
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         n_visible: int,
@@ -49,7 +55,7 @@ class DBM(Generative):
     ) -> None:
         super().__init__()
         units = build_units(visible, n_visible)
-        if any(isinstance(block, Multinomial) for _, block in units.blocks):
+        if units.has_lengths:
             raise DBNError(
                 "A DBM cannot have multinomial units: its log Z would depend on each row's length."
             )
@@ -58,14 +64,17 @@ class DBM(Generative):
         self.visible = VisibleLayer(units)
         self.classes = classes
         self._upper_units = [build_units("bernoulli", size) for size in hidden_layer_sizes]
-        self._upper_units += [Categorical([classes])] if classes else []
+        self._upper_units += [Categorical(classes)] if classes else []
         sizes = [n_visible, *(layer.size for layer in self._upper_units)]
         check_weight_count(sum(sizes[::2]) * sum(sizes[1::2]))
-        generator = given_or_fresh(generator)
-        self.weights = nn.ParameterList(initial_weight(*pair, generator) for pair in pairwise(sizes))
+        self.weights = nn.ParameterList(torch.empty(pair) for pair in pairwise(sizes))
         self.biases = nn.ParameterList(torch.zeros(size) for size in sizes)
         # The data's mean activity above the visible layer: annealing starts from it.
         self.register_buffer("upper_means", torch.full((sum(sizes[1:]),), math.nan))
+        self.draw_weights(generator)
+
+    def couplings(self) -> Sequence[Coupling]:
+        return [Dense(weight) for weight in self.weights]
 
     @classmethod
     def from_parameters(cls, weights: Sequence[Any], biases: Sequence[Any]) -> "DBM":
@@ -80,23 +89,31 @@ class DBM(Generative):
                 f"Weights of shapes {shapes} do not join layers of sizes {sizes}. Give one bias vector for "
                 "each layer, the visible one first, and one (lower, upper) matrix between each two."
             )
-        first = weights[0]
-        dbm = cls(sizes[0], sizes[1:]).to(first.device, first.dtype if first.is_floating_point() else None)
-        with torch.no_grad():
-            for own, given in zip([*dbm.weights, *dbm.biases], [*weights, *biases], strict=True):
-                own.copy_(given)
-        if not all(parameter.isfinite().all() for parameter in dbm.parameters()):
-            raise DBNError("The parameters hold NaN or infinity.")
-        return dbm
+        dbm = cls(sizes[0], sizes[1:])
+        return with_parameters(dbm, [*dbm.weights, *dbm.biases], [*weights, *biases])
+
+    def spec(self) -> dict[str, Any]:
+        visible, *hidden = self.layer_units
+        return {
+            "visible": visible.spec(),
+            "hidden": [units.size for units in hidden],
+            "classes": self.classes,
+        }
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> "DBM":
+        visible = build_units(spec["visible"])
+        return cls(visible.size, spec["hidden"], visible=visible, classes=spec["classes"])
 
     @property
     def layer_units(self) -> list[Units]:
-        return [self.visible.units, *(units for units in self._upper_units if isinstance(units, Bernoulli))]
+        return [self.visible.units, *self._upper_units[: -1 if self.classes else None]]
 
     def layered(self) -> Layered:
-        """The maths of this model on standard values, labels as the last layer. It shares the parameters."""
-        links = [kernels.Link(weight) for weight in self.weights]
-        return Layered([self.visible.units, *self._upper_units], links, list(self.biases))
+        """This model on standard values, with any labels as the last layer. It shares the parameters."""
+        return Layered(
+            [self.visible.units, *self._upper_units], Alternating(self.couplings()), list(self.biases)
+        )
 
     def _standard(self, visible: Any) -> Tensor:
         return self.visible.standardize(as_rows(visible, self.visible.units.size, self.reference))
@@ -107,19 +124,18 @@ class DBM(Generative):
             raise DBNError(f"Expected states for {len(self._upper_units)} layers, but got {len(hidden)}.")
         pairs = zip(hidden, self._upper_units, strict=True)
         states = [as_rows(values, units.size, self.reference, "hidden") for values, units in pairs]
-        return self.layered().energy([self._standard(visible), *states]) + self.visible.log_scale.sum()
+        return self.layered().energy([self._standard(visible), *states]) + self.visible.log_deviation.sum()
 
     @torch.no_grad()
     def infer(self, visible: Any, labels: Any = None, **limits: Any) -> MeanField:
         """Mean field over every layer, without a warning. See `mean_field`."""
         standard = self._standard(visible)
         if labels is not None:
-            check_label(0, self.classes)
+            self.one_hot()
             labels = as_rows(labels, self.classes, self.reference, "one-hot label")
             if len(labels) != len(standard):
                 raise DBNError(f"There are {len(labels)} rows of labels for {len(standard)} visible rows.")
-        guess = self.visible.standardize(self.visible.mean).nan_to_num()
-        return self.layered().mean_field(standard, labels, guess=guess, **limits)
+        return self.layered().mean_field(standard, labels, guess=self.visible.standard_mean, **limits)
 
     def mean_field(
         self,
@@ -148,8 +164,27 @@ class DBM(Generative):
             )
         return result.means[1 : len(self.layer_units)]
 
-    def transform(self, visible: Any, *, layer: int | None = None) -> Tensor:
-        return self.infer(visible).means[self.layer_number(layer)]
+    def hidden_means(self, visible: Any, depth: int) -> list[Tensor]:
+        return self.infer(visible).means[1 : depth + 1]
+
+    def forward(self, visible: Any) -> Tensor:
+        """`transform`, with a gradient through the iterations of mean field."""
+        rows, layer = as_rows(visible, self.visible.units.size, self.reference), self.visible
+        # NaN must stay out of the products, or it would reach the scale's gradient.
+        standard = layer.standardize(rows.nan_to_num()).masked_fill(rows.isnan(), math.nan)
+        guess = layer.standardize(layer.mean.nan_to_num())
+        return self.layered().mean_field(standard, guess=guess).means[self.layer_number(None)]
+
+    @torch.no_grad()
+    def gibbs(self, visible: Any, *, steps: int = 1, generator: Generator | None = None) -> Tensor:
+        """The visible states after `steps` sweeps over all layers. Each row is an independent chain.
+
+        The hidden layers start as a draw given the row: by mean field, then by sweeps that hold the row.
+        """
+        rows = chain_start(self.visible.units, visible, steps, self.reference)
+        generator = given_or_fresh(generator, rows.device)
+        states = self.undirected().gibbs(self.data_states(rows, generator), steps, generator)
+        return self.visible.restore(states[:, : rows.shape[1]]) if steps else rows.clone()
 
     @torch.no_grad()
     def inverse_transform(self, features: Any, *, layer: int | None = None) -> Tensor:
@@ -162,7 +197,7 @@ class DBM(Generative):
 
         One mean field with the label left free would settle on whichever label it first leant to.
         """
-        check_label(0, self.classes)
+        self.one_hot()
         layers, standard = self.layered(), self._standard(visible)
         labels = torch.eye(self.classes).to(standard)[:, None].expand(-1, len(standard), -1)
         with torch.no_grad():
@@ -176,26 +211,31 @@ class DBM(Generative):
             return visible
         return torch.where(gaps, self.visible.restore(self.infer(visible).means[0]), visible)
 
-    def _given(self, label: int | None) -> Layered:
-        if label is None:
-            return self.layered()
-        check_label(label, self.classes)
-        return self.layered().given_top(torch.eye(self.classes).to(self.reference)[label])
-
     @torch.no_grad()
     def undirected(self, label: int | None = None) -> Bipartite:
-        """The even layers, the visible one first, against the odd layers."""
-        layers, base = self._given(label), self.visible.base()
-        if base is not None and not self.upper_means.isnan().any():
-            means = self.upper_means.split([units.size for units in self._upper_units])
-            upper = zip(layers.units[2::2], means[1::2], strict=False)
-            fields, precisions = zip(base, *(units.match(mean, mean) for units, mean in upper), strict=True)
-            return layers.bipartite((torch.cat(fields), torch.cat(precisions)))
-        return layers.bipartite()
+        """The even layers, the visible one first, against the odd layers, as one dense RBM."""
+        layers = self.layered() if label is None else self.layered().given_top(self.one_hot(label))
+        model, base = layers.bipartite(), self.visible.base()
+        model = replace(model, coupling=Dense(model.weight))
+        if base is None or self.upper_means.isnan().any():
+            return model
+        means = self.upper_means.split([units.size for units in self._upper_units])
+        upper = zip(layers.units[2::2], means[1::2], strict=False)
+        fields, precisions = zip(base, *(units.match(mean, mean) for units, mean in upper), strict=True)
+        return replace(model, base=(torch.cat(fields), torch.cat(precisions)))
 
-    @torch.no_grad()
-    def emit(self, states: Tensor, label: int | None, means: bool, generator: Generator) -> Tensor:
-        model, units = self.undirected(label), self.visible.units
-        field = model.visible_field(model.hidden.sample(model.hidden_field(states), generator))
-        field = field[:, : units.size]
-        return self.visible.restore(units.mean(field) if means else units.sample(field, generator))
+    def posterior(self, visible: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        return self.visible.standardize(visible), torch.cat(self.infer(visible).means[::2], 1)
+
+    def unrolled(self) -> list[nn.Linear]:
+        """One mean-field update of each hidden layer, which leaves a fixed point where it is."""
+        weights, biases = list(self.weights), list(self.biases)
+        weights[0] = weights[0] * (-self.visible.log_scale).exp()[:, None]
+        biases[1] = biases[1] - self.visible.location @ weights[0]
+        return [
+            linear(torch.cat([weights[i], *(above.T for above in weights[i + 1 : i + 2])]), biases[i + 1])
+            for i in range(len(self.layer_units) - 1)
+        ]
+
+    def feedback(self, visible: Tensor) -> list[Tensor]:
+        return self.infer(visible).means[2:]

@@ -1,7 +1,9 @@
 """Checks on what users hand to a model."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 from dbn.errors import DBNError
 from dbn.units import Units
 
+M = TypeVar("M", bound=torch.nn.Module)
 MAX_WEIGHTS = 2**29
 
 
@@ -64,8 +67,23 @@ def check_complete(units: Units, values: Tensor) -> None:
         check_range(units, values)
 
 
-def check_label(label: int, classes: int) -> None:
-    if not classes:
-        raise DBNError("This model has no label units. Train it with `labels: true` under `model`.")
-    if not 0 <= label < classes:
-        raise DBNError(f"Label {label} is out of range: this model has labels 0 to {classes - 1}.")
+def chain_start(units: Units, values: Any, steps: int, like: Tensor) -> Tensor:
+    """`values` as rows from which Gibbs chains can run."""
+    if not isinstance(steps, Integral) or steps < 0:
+        raise DBNError(f"steps must be a whole number from 0, not {steps!r}.")
+    rows = as_rows(values, units.size, like)
+    # On a GPU, looking at the values would make the host wait.
+    if rows.is_cpu:
+        check_complete(units, rows)
+    return rows
+
+
+def with_parameters(model: M, own: Iterable[Tensor], given: Sequence[Tensor]) -> M:
+    """`model` with copies of the `given` tensors in its `own`, in the dtype and on the device of the first."""
+    first = given[0]
+    model.to(first.device, first.dtype if first.is_floating_point() else None)
+    for parameter, values in zip(own, given, strict=True):
+        parameter.detach().copy_(values.detach())
+        if not values.isfinite().all():
+            raise DBNError("The parameters hold NaN or infinity.")
+    return model

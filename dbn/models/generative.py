@@ -1,24 +1,38 @@
-"""What a deep belief network and a deep Boltzmann machine have in common."""
+"""What an RBM, a deep belief network and a deep Boltzmann machine have in common."""
 
-from abc import ABC, abstractmethod
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
+from dbn.couplings import Coupling
 from dbn.errors import DBNError
-from dbn.models.annealing import AnnealingPath
 from dbn.models.bipartite import Bipartite
+from dbn.models.stored import Stored
+from dbn.models.visible import VisibleLayer
 from dbn.randomness import given_or_fresh
+from dbn.registry import METHODS
 from dbn.units import Units
 
 MAX_SAMPLE_VALUES = 2**30
-_CHAINS_AT_ONCE = 10_000
+_SETTLING_SWEEPS = 10
 
 
-class Generative(nn.Module, ABC):
-    classes: int
-    """The number of label units; 0 if there are none."""
+def padded(rows: Tensor, width: int) -> Tensor:
+    """The rows with unobserved columns added, such as labels or the upper layers of a DBM."""
+    return torch.nn.functional.pad(rows, (0, width - rows.shape[1]), value=torch.nan)
+
+
+class Model(Stored):
+    """A density over visible rows, with an undirected part in which Markov chains run."""
+
+    classes = 0
+    """The number of label units."""
+    _start, is_seeded = math.nan, True
 
     @property
     @abstractmethod
@@ -26,42 +40,60 @@ class Generative(nn.Module, ABC):
         """The units of the visible layer and of each hidden layer, labels aside."""
 
     @abstractmethod
-    def transform(self, visible: Any, *, layer: int | None = None) -> Tensor:
-        """The features in hidden layer `layer`, from 1; by default the top. NaN marks a missing value."""
-
-    @abstractmethod
-    def inverse_transform(self, features: Any, *, layer: int | None = None) -> Tensor:
-        """The visible means that features of hidden layer `layer` lead back to."""
-
-    @abstractmethod
-    def predict_proba(self, visible: Any) -> Tensor:
-        """p(label | v), as (rows, classes)."""
-
-    @abstractmethod
-    def fill(self, visible: Tensor) -> Tensor:
-        """Replace each NaN by its mean-field expectation."""
-
-    @abstractmethod
     def undirected(self, label: int | None = None) -> Bipartite:
-        """The part of the model that Gibbs chains run in, given the label if there is one."""
+        """The part of the model that chains run in, outside autograd, given the label if there is one."""
 
-    @abstractmethod
+    @torch.no_grad()
     def emit(self, states: Tensor, label: int | None, means: bool, generator: Generator) -> Tensor:
         """Visible rows from the visible-side `states` of chains in `undirected(label)`."""
+        model, units = self.undirected(label), self.bottom.units
+        field = model.visible_field(model.hidden.sample(model.hidden_field(states), generator))
+        field = field[:, : units.size]
+        return self.bottom.restore(units.mean(field) if means else units.sample(field, generator))
+
+    @property
+    def bottom(self) -> VisibleLayer:
+        """The layer that sees the data. In a DBN of one RBM it ends with any labels."""
+        return next(part for part in self.modules() if type(part) is VisibleLayer)
 
     @property
     def reference(self) -> Tensor:
         """A tensor with the model's dtype and device."""
         return next(self.parameters())
 
-    def forward(self, visible: Any) -> Tensor:
-        return self.transform(visible)
+    def couplings(self) -> Sequence[Coupling]:
+        """The weights that a new model draws at random."""
+        return []
 
-    def layer_number(self, layer: int | None) -> int:
-        depth = len(self.layer_units) - 1
-        if layer is not None and not 1 <= layer <= depth:
-            raise DBNError(f"There is no hidden layer {layer}: they are numbered 1 to {depth}.")
-        return layer or depth
+    @torch.no_grad()
+    def draw_weights(self, generator: Generator | None) -> None:
+        noise = given_or_fresh(generator, getattr(generator, "device", "cpu"))
+        for coupling in self.couplings():
+            coupling.weight.copy_(coupling.initial_weight(noise))
+        self._start, self.is_seeded = self._checksum(), generator is not None
+
+    def _checksum(self) -> float:
+        return sum(float(values.detach().abs().sum(dtype=torch.float64)) for values in self.parameters())
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether nothing has trained or set the parameters, so that training may choose its own start."""
+        return not self.bottom.has_seen_data and math.isclose(self._checksum(), self._start, rel_tol=1e-12)
+
+    @property
+    def widest(self) -> int:
+        return max(units.size for units in self.layer_units)
+
+    @property
+    def weight_count(self) -> int:
+        return sum(lower.size * upper.size for lower, upper in pairwise(self.layer_units))
+
+    def one_hot(self, label: int = 0) -> Tensor:
+        if not self.classes:
+            raise DBNError("This model has no label units. Train it with `labels: true` under `model`.")
+        if not 0 <= label < self.classes:
+            raise DBNError(f"Label {label} is out of range: this model has labels 0 to {self.classes - 1}.")
+        return torch.eye(self.classes).to(self.reference)[label]
 
     def check_sample_size(self, n: int, steps: int) -> None:
         if n < 1 or steps < 1:
@@ -78,16 +110,75 @@ class Generative(nn.Module, ABC):
         steps: int = 1000,
         label: int | None = None,
         means: bool = False,
+        method: str = "auto",
+        temperatures: int = 1,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Draw `n` visible rows, each from its own chain of `steps` Gibbs sweeps.
+        """Draw `n` visible rows, (n, visible), each from its own chain of `steps` sweeps.
 
         `label` clamps the label units to that index. `means=True` returns the means that the visible
-        states would be drawn from, which make better pictures.
+        states would be drawn from, which make better pictures. `method` names a sampler; `auto` is Gibbs
+        sampling after annealing, or tempering if there are several `temperatures`.
         """
         self.check_sample_size(n, steps)
         generator = given_or_fresh(generator, self.reference.device)
-        path = AnnealingPath(self.undirected(label))
-        counts = (min(_CHAINS_AT_ONCE, n - start) for start in range(0, n, _CHAINS_AT_ONCE))
-        parts = [self.emit(path.sample(count, steps, generator), label, means, generator) for count in counts]
-        return torch.cat(parts)
+        kind = METHODS.find(("tempering" if temperatures != 1 else "pcd") if method == "auto" else method)
+        if not hasattr(kind, "draw"):
+            raise DBNError(f"{method} is a learner, which draws no samples. Choose a sampler, such as pcd.")
+        sampler = kind() if temperatures == 1 else kind(temperatures=temperatures)
+        parts = sampler.draw(self.undirected(label), n, steps, generator)
+        return torch.cat([self.emit(states, label, means, generator) for states in parts])
+
+
+class Generative(Model):
+    """A DBN or a DBM. Rows are (rows, visible), and NaN in them marks a missing value."""
+
+    @abstractmethod
+    def hidden_means(self, visible: Any, depth: int) -> list[Tensor]:
+        """The features of the lowest `depth` hidden layers."""
+
+    def transform(self, visible: Any, *, layer: int | None = None) -> Tensor:
+        """The features in hidden layer `layer`, from 1; by default the top."""
+        return self.hidden_means(visible, self.layer_number(layer))[-1]
+
+    @abstractmethod
+    def inverse_transform(self, features: Any, *, layer: int | None = None) -> Tensor:
+        """The visible means that features of hidden layer `layer` lead back to."""
+
+    @abstractmethod
+    def predict_proba(self, visible: Any) -> Tensor:
+        """p(label | v), as (rows, classes)."""
+
+    @abstractmethod
+    def fill(self, visible: Tensor) -> Tensor:
+        """Replace each NaN by its mean-field expectation."""
+
+    @abstractmethod
+    def unrolled(self) -> list[nn.Linear]:
+        """A layer of a feed-forward network for each hidden layer. Its last inputs take any `feedback`."""
+
+    def feedback(self, visible: Tensor) -> list[Tensor]:
+        """What each hidden layer hears from above, given these rows."""
+        return []
+
+    @abstractmethod
+    def posterior(self, visible: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        """For the visible side of `undirected()`: its first values given these rows, and a guess at all."""
+
+    @torch.no_grad()
+    def data_states(self, visible: Tensor, generator: Generator) -> Tensor:
+        """For each row, a visible-side state of `undirected()`, drawn about as the posterior would."""
+        known, guess = self.posterior(self.layer_units[0].to_states(visible, generator), generator)
+        clamp = padded(known, guess.shape[1])
+        if not clamp.isnan().any():
+            return clamp
+        return self.undirected().like(guess).gibbs(guess, _SETTLING_SWEEPS, generator, clamp)
+
+    def forward(self, visible: Any) -> Tensor:
+        return self.transform(visible)
+
+    def layer_number(self, layer: int | None) -> int:
+        depth = len(self.layer_units) - 1
+        if layer is not None and not 1 <= layer <= depth:
+            raise DBNError(f"There is no hidden layer {layer}: they are numbered 1 to {depth}.")
+        return layer or depth

@@ -5,14 +5,14 @@ Layer 0 is visible and holds standard values. Label units, if any, are the last 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from dbn import kernels
+from dbn.couplings import Coupling
+from dbn.couplings.alternating import Alternating
 from dbn.models.bipartite import Bipartite
-from dbn.units import Categorical, Units, join
+from dbn.units import Units, join
 
 # Rounding keeps float32 means twitching by about this much, however long they are iterated.
 _NOISE_IN_EPSILONS = 100
@@ -29,22 +29,20 @@ class MeanField:
 @dataclass(frozen=True)
 class Layered:
     units: list[Units]
-    links: list[kernels.Link]
+    coupling: Alternating
     biases: list[Tensor]
 
+    @property
+    def couplings(self) -> Sequence[Coupling]:
+        return self.coupling.couplings
+
     def field(self, layer: int, states: Sequence[Tensor]) -> Tensor:
-        """The input to a layer from both of its neighbours."""
-        field = self.biases[layer]
-        if layer > 0:
-            field = self.links[layer - 1].up(states[layer - 1], field)
-        if layer < len(self.links):
-            field = self.links[layer].down(states[layer + 1], field)
-        return field
+        return self.coupling.layer_field(layer, states, self.biases[layer])
 
     def energy(self, states: Sequence[Tensor]) -> Tensor:
         total = (self.units[0].energy(states[0]) - states[0] * self.biases[0]).sum(-1)
-        for layer, link in enumerate(self.links, 1):
-            total = total - (states[layer] * link.up(states[layer - 1], self.biases[layer])).sum(-1)
+        for layer, coupling in enumerate(self.couplings, 1):
+            total = total - (states[layer] * coupling.up(states[layer - 1], self.biases[layer])).sum(-1)
         return total
 
     def bound(self, means: Sequence[Tensor], visible: Tensor) -> Tensor:
@@ -58,13 +56,10 @@ class Layered:
         total = torch.where(gaps, self.units[0].log_normalizer(field), observed).sum(-1)
         for layer in range(1, len(self.units)):
             mean = means[layer]
-            own = (
-                self.biases[layer]
-                if layer == 1
-                else self.links[layer - 1].up(means[layer - 1], self.biases[layer])
-            )
+            own = self.biases[layer]
+            own = own if layer == 1 else self.couplings[layer - 1].up(means[layer - 1], own)
             entropy = torch.special.entr(mean)
-            if not isinstance(self.units[layer], Categorical):
+            if self.units[layer].name == "bernoulli":
                 entropy = entropy + torch.special.entr(1 - mean)
             total = total + (mean * own + entropy).sum(-1)
         return total
@@ -72,10 +67,10 @@ class Layered:
     def _first_guess(self, visible: Tensor, labels: Tensor | None) -> list[Tensor]:
         """A pass up in which a layer's input is doubled, to stand in for the hidden layer above it."""
         means = [visible]
-        hidden_depth = len(self.links) - isinstance(self.units[-1], Categorical)
-        for layer, link in enumerate(self.links, 1):
+        hidden_depth = len(self.couplings) - (self.units[-1].name == "categorical")
+        for layer, coupling in enumerate(self.couplings, 1):
             gain = 2 if layer < hidden_depth else 1
-            means.append(self.units[layer].mean(link.up(gain * means[-1], self.biases[layer])))
+            means.append(self.units[layer].mean(coupling.up(gain * means[-1], self.biases[layer])))
         if labels is not None:
             means[-1] = torch.where(labels.isnan(), means[-1], labels)
         return means
@@ -104,22 +99,22 @@ class Layered:
         means = self._first_guess(start, labels)
         result = [start if not has_gaps else start.clone(), *(mean.clone() for mean in means[1:])]
         # Fully observed rows give the first hidden layer an input that never changes.
-        from_below = None if has_gaps else self.links[0].up(visible, self.biases[1])
-        top, first = len(self.links), 0 if has_gaps else 1
+        from_below = None if has_gaps else self.couplings[0].up(visible, self.biases[1])
+        top, first = len(self.couplings), 0 if has_gaps else 1
         rows = torch.arange(len(visible), device=visible.device)
         converged = torch.zeros(len(visible), dtype=torch.bool, device=visible.device)
         for iteration in range(1, max_iterations + 1):
             change = visible.new_zeros(len(rows))
             for layer in range(first, top + 1):
                 if layer == 1 and from_below is not None:
-                    field = self.links[1].down(means[2], from_below) if top > 1 else from_below
+                    field = self.couplings[1].down(means[2], from_below) if top > 1 else from_below
                 else:
                     field = self.field(layer, means)
                 target = self.units[layer].mean(field)
                 observed = visible if layer == 0 else labels if layer == top else None
                 if observed is not None:
                     target = torch.where(observed.isnan(), target, observed)
-                change = torch.maximum(change, (target - means[layer]).abs_().amax(1))
+                change = torch.maximum(change, (target - means[layer]).detach().abs_().amax(1))
                 target = target.lerp(means[layer], damping) if damping else target
                 means[layer] = (
                     torch.where(converged[:, None], means[layer], target) if never_waits else target
@@ -149,7 +144,7 @@ class Layered:
         for below in reversed(range(layer)):
             gain = 2 if below else 1
             means[below] = self.units[below].mean(
-                self.links[below].down(gain * means[below + 1], self.biases[below])
+                self.couplings[below].down(gain * means[below + 1], self.biases[below])
             )
         for _ in range(iterations if layer > 1 else 0):
             for below in reversed(range(layer)):
@@ -158,29 +153,10 @@ class Layered:
 
     def given_top(self, values: Tensor) -> "Layered":
         """The other layers when the last one has these values."""
-        bias = self.biases[-2] + self.links[-1].weight @ values
-        return Layered(self.units[:-1], self.links[:-1], [*self.biases[:-2], bias])
+        bias = self.biases[-2] + self.couplings[-1].matrix @ values
+        return Layered(self.units[:-1], Alternating(self.couplings[:-1]), [*self.biases[:-2], bias])
 
-    def bipartite(self, base: tuple[Tensor, Tensor] | None = None) -> Bipartite:
-        """A copy as one RBM: no even layer touches another, nor does any odd layer."""
-        even, odd = self.units[::2], self.units[1::2]
-        starts = [[0, *accumulate(units.size for units in side)] for side in (even, odd)]
-        weight = self.biases[0].new_zeros(starts[0][-1], starts[1][-1])
-        for lower, link in enumerate(self.links):
-            row, column = (lower + 1) // 2, lower // 2
-            block = link.weight.detach().T if lower % 2 else link.weight.detach()
-            weight[starts[0][row] : starts[0][row + 1], starts[1][column] : starts[1][column + 1]] = block
-        biases = torch.cat(self.biases[::2]).detach(), torch.cat(self.biases[1::2]).detach()
-        return Bipartite(join(even), join(odd), kernels.Link(weight), *biases, base)
-
-    def gibbs(self, states: Sequence[Tensor], steps: int, generator: Generator) -> list[Tensor]:
-        """The states of every layer after `steps` sweeps over the even layers and then the odd ones."""
-        even, odd, _ = self.bipartite().gibbs_from_hidden(torch.cat(list(states[1::2]), 1), steps, generator)
-        return self.unpack(even, odd)
-
-    def unpack(self, even: Tensor, odd: Tensor) -> list[Tensor]:
-        """Each layer's part of the two sides of `bipartite`."""
-        layers = [even] * len(self.units)
-        layers[::2] = even.split([units.size for units in self.units[::2]], 1)
-        layers[1::2] = odd.split([units.size for units in self.units[1::2]], 1)
-        return layers
+    def bipartite(self) -> Bipartite:
+        """The even layers against the odd ones. It shares the weights, but has copies of the biases."""
+        biases = torch.cat(self.biases[::2]), torch.cat(self.biases[1::2])
+        return Bipartite(join(self.units[::2]), join(self.units[1::2]), self.coupling, *biases)

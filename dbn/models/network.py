@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from dbn.models.boltzmann import DBM
 from dbn.models.checks import check_weight_count
 from dbn.models.generative import Generative
-from dbn.models.level import linear
+from dbn.models.layer_pair import linear
+from dbn.models.stored import Stored
+from dbn.registry import register
 from dbn.units import Units, build_units
 
 Product = Callable[[nn.Linear, Tensor], Tensor]
@@ -22,18 +23,22 @@ def plain_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return layer(inputs)
 
 
-class Network(nn.Module):
+@register
+class Network(Stored):
     """Hidden layers of the given units, then a linear head. All parameters start at zero.
 
     Hidden layer i also takes `feedback[i]` extra inputs: in a DBM, the mean-field means of the layer
     above it. They stand on the right of the row, the lowest layer's first.
     """
 
+    name = "network"
+
     def __init__(
         self, inputs: int, hidden: Sequence[Units], outputs: int, feedback: Sequence[int] = ()
     ) -> None:
         super().__init__()
-        self.n_inputs, self.hidden_units = inputs, list(hidden)
+        self.n_inputs, self.hidden_units = inputs, copy.deepcopy(list(hidden))
+        self.families = nn.ModuleList(units for units in self.hidden_units if isinstance(units, nn.Module))
         self.feedback = [*feedback, *[0] * (len(hidden) - len(feedback))]
         sizes = [inputs, *(units.size for units in hidden), outputs]
         shapes = [(sizes[i] + extra, sizes[i + 1]) for i, extra in enumerate([*self.feedback, 0])]
@@ -52,11 +57,10 @@ class Network(nn.Module):
     def unrolled(cls, generative: Generative, outputs: int) -> "Network":
         """A network whose hidden layers compute `generative.transform`, under a head of zeros."""
         visible, *hidden = generative.layer_units
-        if isinstance(generative, DBM):
-            layers = _mean_field_layers(generative)
-            feedback = [weight.shape[1] for weight in list(generative.weights)[1:]]
-        else:
-            layers, feedback = [level.up_linear() for level in generative.levels()], []  # type: ignore[operator]
+        layers = generative.unrolled()
+        feedback = [
+            layer.in_features - units.size for layer, units in zip(layers, [visible, *hidden], strict=False)
+        ]
         network = cls(visible.size, hidden, outputs, feedback).to(generative.reference)
         network.layers = nn.ModuleList([*layers, network.linears[-1]])
         return network
@@ -71,17 +75,16 @@ class Network(nn.Module):
         """Draw the hidden layers' weights as Glorot and Bengio (2010) do, from a CPU generator."""
         for layer in self.linears[:-1]:
             deviation = math.sqrt(2 / sum(layer.weight.shape))
-            layer.weight.copy_(deviation * torch.randn(layer.weight.shape, generator=generator))
+            layer.weight.copy_(
+                deviation * torch.randn(layer.weight.shape, generator=generator, dtype=torch.float32)
+            )
             layer.bias.zero_()
 
     @torch.no_grad()
     def inputs(self, generative: Generative, rows: Tensor) -> Tensor:
         """What `forward` takes: the encoded rows with their gaps filled, and any feedback."""
         filled = generative.fill(rows)
-        if not any(self.feedback):
-            return filled
-        assert isinstance(generative, DBM)
-        return torch.cat([filled, *generative.infer(rows).means[2:]], 1)
+        return torch.cat([filled, *generative.feedback(rows)], 1) if any(self.feedback) else filled
 
     def layer_inputs(
         self,
@@ -118,26 +121,14 @@ class Network(nn.Module):
         return nn.Sequential(*parts).to(self.linears[0].weight)
 
     def spec(self) -> dict[str, Any]:
-        """Plain data from which `from_spec` makes a network of this shape."""
+        hidden, outputs = [units.spec() for units in self.hidden_units], self.linears[-1].out_features
         return {
-            "inputs": self.n_inputs,
-            "hidden": [units.spec() for units in self.hidden_units],
-            "outputs": self.linears[-1].out_features,
-            "feedback": self.feedback,
+            "spec": {"inputs": self.n_inputs, "hidden": hidden, "outputs": outputs, "feedback": self.feedback}
         }
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "Network":
-        hidden = [build_units(units) for units in spec["hidden"]]
-        return cls(spec["inputs"], hidden, spec["outputs"], spec["feedback"])
-
-
-def _mean_field_layers(dbm: DBM) -> list[nn.Linear]:
-    """One mean-field update of each hidden layer, which leaves a fixed point where it is."""
-    weights, biases = list(dbm.weights), list(dbm.biases)
-    weights[0] = weights[0] * (-dbm.visible.log_scale).exp()[:, None]
-    biases[1] = biases[1] - dbm.visible.location @ weights[0]
-    return [
-        linear(torch.cat([weights[i], *(above.T for above in weights[i + 1 : i + 2])]), biases[i + 1])
-        for i in range(len(dbm.layer_units) - 1)
-    ]
+        own = spec["spec"]
+        return cls(
+            own["inputs"], [build_units(units) for units in own["hidden"]], own["outputs"], own["feedback"]
+        )

@@ -18,35 +18,50 @@ class VisibleLayer(nn.Module):
     mean: Tensor
     variance: Tensor
     location: Tensor
+    real_mask: Tensor
 
     def __init__(self, units: Units) -> None:
         super().__init__()
         self.units = units
         self.is_real = units.is_real
+        # A mixed layer is no module, so the blocks that own parameters are listed here.
+        self.blocks = nn.ModuleList(b for _, b in units.blocks if b is not units and isinstance(b, nn.Module))
         self.register_buffer("mean", torch.full((units.size,), math.nan))
         self.register_buffer("variance", torch.full((units.size,), math.nan))
         self.register_buffer("location", torch.zeros(units.size))
         self.log_scale = nn.Parameter(torch.zeros(units.size), requires_grad=self.is_real)
+        flags = torch.cat([torch.full((block.size,), block.is_real) for _, block in units.blocks])
+        self.register_buffer("real_mask", flags, persistent=False)
 
-    def real_mask(self) -> Tensor:
-        flags = [torch.full((block.size,), block.is_real) for _, block in self.units.blocks]
-        return torch.cat(flags).to(self.location.device)
+    @property
+    def has_seen_data(self) -> bool:
+        return not self.mean.isnan().any()
+
+    @property
+    def log_deviation(self) -> Tensor:
+        """`log_scale`, of which only the real-valued units' part has a gradient."""
+        return self.log_scale * self.real_mask if torch.is_grad_enabled() else self.log_scale
 
     @torch.no_grad()
-    def remember(self, values: Tensor) -> None:
-        """Record the moments of data, which may have gaps."""
-        unseen = self.units.mean(values.new_zeros(1, self.units.size))[0]
-        mean = values.nanmean(0)
+    def remember(self, values: Tensor, weight: Tensor | None = None) -> None:
+        """Record the moments of data, which may have gaps and a weight for each row."""
+
+        def average(terms: Tensor) -> Tensor:
+            if weight is None:
+                return terms.nanmean(0)
+            return (weight @ terms.nan_to_num()) / (weight @ (~terms.isnan()).to(weight))
+
+        unseen, mean = self.units.mean(values.new_zeros(1, self.units.size))[0], average(values)
         # Without this correction, rounding would give a constant column a tiny variance, and so a tiny scale.
-        mean += (values - mean).nanmean(0)
+        mean += average(values - mean)
         self.mean.copy_(torch.where(mean.isnan(), unseen, mean))
-        self.variance.copy_((values - self.mean).square().nanmean(0).nan_to_num(1))
+        self.variance.copy_(average((values - self.mean).square()).nan_to_num(1))
 
     @torch.no_grad()
-    def observe(self, values: Tensor) -> None:
+    def observe(self, values: Tensor, weight: Tensor | None = None) -> None:
         """Record the moments of data, and set the location and scale to suit."""
         self.units = self.units.typical_of(values)
-        self.remember(values)
+        self.remember(values, weight)
         location, scale = self.units.calibrate(self.mean, self.variance)
         self.location.copy_(location)
         self.log_scale.copy_(scale.log())
@@ -60,18 +75,23 @@ class VisibleLayer(nn.Module):
         )
 
     def standardize(self, values: Tensor) -> Tensor:
-        return (values - self.location) * (-self.log_scale).exp() if self.is_real else values
+        return (values - self.location) * (-self.log_deviation).exp() if self.is_real else values
 
     def restore(self, standard: Tensor) -> Tensor:
-        return self.location + standard * self.log_scale.exp() if self.is_real else standard
+        return self.location + standard * self.log_deviation.exp() if self.is_real else standard
+
+    @property
+    def standard_mean(self) -> Tensor:
+        """The data's mean in standard values, or 0 if there was none: the first guess at a missing value."""
+        return self.standardize(self.mean).nan_to_num()
 
     def log_jacobian(self, values: Tensor) -> Tensor:
         """What turns each row's log-density in standard values into one in the data's units."""
-        return -self.log_scale.expand_as(values).masked_fill(values.isnan(), 0).sum(-1)
+        return -self.log_deviation.expand_as(values).masked_fill(values.isnan(), 0).sum(-1)
 
     def base(self) -> tuple[Tensor, Tensor] | None:
         """The field and precision of independent units with the data's marginals, if those are known."""
-        if self.mean.isnan().any():
+        if not self.has_seen_data:
             return None
         log_scale = self.log_scale.detach()
         standard_mean = (self.mean - self.location) * (-log_scale).exp()

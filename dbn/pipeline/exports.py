@@ -17,9 +17,9 @@ from dbn.data.roles import positions
 from dbn.data.sources import source_files
 from dbn.errors import DBNError
 from dbn.files import atomically
-from dbn.pipeline.fitted import Fitted
-from dbn.pipeline.sampling import SampleSettings, chain_frames
-from dbn.ratings.recommender import Recommender
+from dbn.inference.animation import chain_frames
+from dbn.pipeline.fitted.recommender import Recommender
+from dbn.pipeline.fitted.rows import Fitted, SampleSettings
 from dbn.validation import validated
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")

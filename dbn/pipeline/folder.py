@@ -1,18 +1,19 @@
 """The run folder, and the rules that keep an existing run safe."""
 
 import shutil
-from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from dbn.errors import DBNError
-from dbn.files import atomically
-from dbn.pipeline.config.yaml_text import read_yaml
-from dbn.storage.checkpoints import begun_stages
+from dbn.files import DRAFT_PREFIX, LOCK_NAME, locked, write_bytes
+from dbn.models.stored import MODEL_FILE, read_model
+from dbn.pipeline.config.schema import Config, build_config
+from dbn.pipeline.config.yaml_text import dump_yaml, read_yaml
+from dbn.storage.checkpoints import read_progress
 
-_OUTPUTS = ("model.safetensors", "report.html", "samples.csv", "samples.npy", "samples.png")
+_SAMPLES = ("samples.csv", "samples.npy", "samples.png")
 
 
 def _first_difference(old: Any, new: Any, path: str, free: tuple[str, ...] = ()) -> str | None:
@@ -25,15 +26,25 @@ def _first_difference(old: Any, new: Any, path: str, free: tuple[str, ...] = ())
     return None if old == new else f"{path.rstrip('.')} was {old} and is now {new}"
 
 
-def _by_title(stages: list[dict[str, Any]]) -> dict[str, Any]:
+def _training(config: Config) -> dict[str, Any]:
     """The settings of each stage that trains, under the title that its checkpoints bear."""
-    seen: Counter[str] = Counter()
-    titled = {}
-    for name, settings in (next(iter(stage.items())) for stage in stages):
-        seen[name] += 1
-        if name not in ("evaluate", "sample"):
-            titled[name if seen[name] == 1 else f"{name} {seen[name]}"] = settings
-    return titled
+    stages = zip(config.stage_titles, config.stages, strict=True)
+    return {title: stage.model_dump(mode="json") for title, stage in stages if stage.trains}
+
+
+def _forbidden_change(old: Config, new: Config, begun: dict[str, bool]) -> str | None:
+    """Stages that have not begun may change, and so may the rate of one that broke off."""
+    if change := _first_difference(old.to_dict(), new.to_dict(), "", ("stages", "device")):
+        return change
+    old_stages, new_stages = _training(old), _training(new)
+    titles = [title for title in old_stages if title in begun]
+    if titles != list(new_stages)[: len(titles)] or ("dbm" in old_stages) != ("dbm" in new_stages):
+        return f"its stages were {', '.join(old_stages)}"
+    for title in titles:
+        free = () if begun[title] else ("learning_rate",)
+        if change := _first_difference(old_stages[title], new_stages[title], f"{title}.", free):
+            return change
+    return None
 
 
 class RunFolder:
@@ -41,61 +52,78 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
-        self.model = self.path / "model.safetensors"
+        self.model = self.path / MODEL_FILE
         self.report = self.path / "report.html"
         self.plots = self.path / "plots"
         self.checkpoints = self.path / "checkpoint"
+        self._outputs = [self.model, self.report, *(self.path / name for name in _SAMPLES)]
 
-    def check(self, config: dict[str, Any], *, resume: bool, overwrite: bool, build: Any) -> None:
-        """Refuse to touch what the user did not ask to replace. `build` fills in a stored config."""
-        if resume and overwrite:
-            raise DBNError("Choose one of --resume and --overwrite.")
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other runs. One that was made for a run that never began is removed."""
         if self.path.is_file():
             raise DBNError(f"{self.path} is a file. A run needs a folder.")
-        if not self.path.exists() or not any(self.path.iterdir()):
-            return
-        if not (self.metrics.exists() or self.model.exists()):
+        is_new = not self.path.exists()
+        try:
+            with locked(self.path):
+                yield
+        finally:
+            with suppress(OSError):
+                if is_new:
+                    self.path.rmdir()
+
+    def _is_ours(self) -> bool:
+        """Other tools use these names too. Only we write a config with exactly our keys, or our model file."""
+        with suppress(DBNError, OSError, TypeError):
+            if self.metrics.exists() and list(read_yaml(self.config)) == list(Config.model_fields):
+                return True
+        with suppress(DBNError):
+            return "config" in read_model(self.model)[1] and not self.config.exists()
+        return False
+
+    def check_inputs(self, paths: Iterable[str | Path]) -> None:
+        """Refuse a run that would replace what it reads."""
+        own = [path.resolve() for path in (self.metrics, self.plots, self.checkpoints, *self._outputs)]
+        for path in paths:
+            if any(map(Path(path).resolve().is_relative_to, own)):
+                raise DBNError(
+                    f"{path} is an input of this run, which would replace it. Choose another folder."
+                )
+
+    def check(self, config: Config, *, resume: bool, overwrite: bool) -> dict[str, Any]:
+        """Refuse to touch what the user did not ask to replace. Returns what checkpoints say of the data."""
+        if resume and overwrite:
+            raise DBNError("Choose one of --resume and --overwrite.")
+        entries = [
+            path for path in self.path.iterdir() if not path.name.startswith((LOCK_NAME, DRAFT_PREFIX))
+        ]
+        if not entries or (entries == [self.metrics] and not self.metrics.stat().st_size):
+            return {}
+        if not self._is_ours():
             raise DBNError(f"{self.path} is not empty and is not a run. Choose a new or an empty folder.")
         if not (resume or overwrite):
             raise DBNError(
                 f"{self.path} already holds a run. Add --resume to go on, or --overwrite to replace it."
             )
-        begun = begun_stages(self.checkpoints) if resume else {}
+        begun, data = read_progress(self.checkpoints) if resume else ({}, {})
         if resume and not begun and self.model.exists():
             raise DBNError(
                 f"{self.path} has a model but no checkpoint to resume from. --overwrite replaces it."
             )
-        if begun and (change := self._forbidden_change(build(read_yaml(self.config)), config, begun)):
+        if begun and (change := _forbidden_change(build_config(read_yaml(self.config)), config, begun)):
             raise DBNError(
                 f"{self.path} cannot be resumed with other settings: {change}. Use {self.config} as the "
                 "config, or start again with --overwrite."
             )
+        return data
 
-    def _forbidden_change(
-        self, old: dict[str, Any], new: dict[str, Any], begun: dict[str, bool]
-    ) -> str | None:
-        """Stages that have not begun may change, and so may the rate of one that broke off."""
-        if change := _first_difference(old, new, "", ("stages", "device")):
-            return change
-        old_stages, new_stages = _by_title(old["stages"]), _by_title(new["stages"])
-        titles = [title for title in old_stages if title in begun]
-        if titles != list(new_stages)[: len(titles)] or ("dbm" in old_stages) != ("dbm" in new_stages):
-            return f"its stages were {', '.join(old_stages)}"
-        for title in titles:
-            free = () if begun[title] else ("learning_rate",)
-            if change := _first_difference(old_stages[title], new_stages[title], f"{title}.", free):
-                return change
-        return None
-
-    def begin(self, config: dict[str, Any], *, overwrite: bool) -> None:
+    def begin(self, config: Config, *, overwrite: bool) -> None:
         """Only a run's own files are ever removed."""
-        self.path.mkdir(parents=True, exist_ok=True)
         # A resumed run replays its records from the checkpoints.
-        self.metrics.write_text("")
+        write_bytes(b"", self.metrics)
         if overwrite:
             for folder in (self.checkpoints, self.plots):
                 shutil.rmtree(folder, ignore_errors=True)
-            for name in _OUTPUTS:
-                (self.path / name).unlink(missing_ok=True)
-        with atomically(self.config) as draft:
-            draft.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+            for path in self._outputs:
+                path.unlink(missing_ok=True)
+        write_bytes(dump_yaml(config.to_dict()).encode(), self.config)

@@ -14,7 +14,7 @@ from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.pipeline.config.overrides import apply_override
 from dbn.pipeline.exports import protect_inputs
-from dbn.training.architecture import ModelSettings
+from dbn.training.generative.architecture import ModelSettings
 from dbn.validation import validated
 
 _ROWS_FOR_A_TEST_SPLIT = 200

@@ -1,24 +1,24 @@
 """Charts as PNG bytes.
 
-Panels are placed by hand, because matplotlib's layout engines draw every figure twice.
+Panels are placed by hand, because matplotlib's layout engines draw every figure twice. It is slow to load, so
+it is imported only when a chart is drawn.
 """
 
+from __future__ import annotations
+
 import math
-import warnings
 from collections.abc import Sequence
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from dbn.report.blocks import cell, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Curve = tuple[Sequence[float], Sequence[float]]
 
@@ -36,6 +36,8 @@ class _Panels:
     def __init__(
         self, count: int, columns: int, size: tuple[float, float], left: float = 0.9, below: float = 0.5
     ) -> None:
+        from matplotlib.figure import Figure
+
         columns = min(count, columns)
         rows, across, down = math.ceil(count / columns), left + size[0] + 0.2, below + size[1] + 0.35
         width, height = columns * across, rows * down
@@ -53,24 +55,34 @@ class _Panels:
             self.axes.append(axes)
 
     def png(self) -> bytes:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
         canvas, file = FigureCanvasAgg(self.figure), BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            canvas.draw()
+        canvas.draw()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         image.save(file, "PNG", compress_level=3, dpi=(DOTS_PER_INCH, DOTS_PER_INCH))
         return file.getvalue()
 
 
+def _label(text: Any, limit: int = 24) -> str:
+    """A letter that the font lacks becomes a box here, since matplotlib would warn of each as it drew one."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    font = get_font(findfont(FontProperties()))
+    return "".join(letter if font.get_char_index(ord(letter)) else "□" for letter in shortened(text, limit))
+
+
 def _name(axes: Axes, title: str, across: str = "", up: str = "") -> None:
     # A given height spares matplotlib the search for one.
-    axes.set_title(shortened(title, 38), fontsize=9.5, y=1.0, **_PLAIN)
+    axes.set_title(_label(title, 38), fontsize=9.5, y=1.0, **_PLAIN)
     axes.set_xlabel(across, fontsize=8.5, **_PLAIN)
     axes.set_ylabel(up, fontsize=8.5, **_PLAIN)
 
 
 def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
     """Each panel is a title, the name of its figure, and a curve for each split."""
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
     chart = _Panels(len(panels), 3, (2.05 if len(panels) > 2 else 3.4, 1.8))
     for axes, (title, figure, lines) in zip(chart.axes, panels, strict=True):
         for split, (epochs, values) in lines.items():
@@ -108,7 +120,7 @@ def _bars(axes: Axes, data: pd.Series, draws: pd.Series) -> None:
     places = np.arange(len(levels))
     for share, shift, color in zip(shares, (-0.2, 0.2), (GREY, ORANGE), strict=True):
         axes.bar(places + shift, share.reindex(levels, fill_value=0), 0.4, color=color)
-    names = [shortened(level, 11) for level in levels]
+    names = [_label(level, 11) for level in levels]
     is_crowded = len(names) * max(map(len, names), default=0) > 27
     style: dict[str, Any] = {"rotation": 30, "ha": "right", "fontsize": 7} if is_crowded else {}
     axes.set_xticks(places, names, **(_PLAIN | style))
@@ -136,12 +148,12 @@ def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> bytes:
             _bars(axes, *pair)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
-        _name(axes, shortened(data.columns[place]))
+        _name(axes, _label(data.columns[place]))
     return chart.png()
 
 
 def _matrix(values: np.ndarray, names: Sequence[str], **colors: Any) -> tuple[_Panels, Axes]:
-    labels = [shortened(name) for name in names] if len(names) <= _MOST_NAMED else []
+    labels = [_label(name) for name in names] if len(names) <= _MOST_NAMED else []
     longest = max(map(len, labels), default=0)
     side, room = min(5.6, 1.4 + 0.24 * len(names)), 0.5 + 0.075 * longest
     chart = _Panels(1, 1, (side, side), left=room, below=room if longest > 2 else 0.5)
@@ -178,6 +190,8 @@ def correlation_matrix(correlations: np.ndarray, names: Sequence[str]) -> bytes:
 
 def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Sequence[str] | None) -> bytes:
     """Each panel has one or two columns. Class names stand at the middle of their rows."""
+    from matplotlib import colormaps
+
     chart = _Panels(len(panels), 2, (3.6, 3.4), left=0.7)
     shades: Any = BLUE
     if colors is not None:
@@ -203,6 +217,6 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
                     "alpha": 0.9,
                 }
                 x, y = np.median(points[members], axis=0)
-                axes.text(x, y, shortened(name, 14), ha="center", va="center", fontsize=8, bbox=box, **_PLAIN)
+                axes.text(x, y, _label(name, 14), ha="center", va="center", fontsize=8, bbox=box, **_PLAIN)
         _name(axes, title, up="row" * is_line)
     return chart.png()

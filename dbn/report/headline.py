@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dbn.report.blocks import Block, Card, Table, counted, number
-from dbn.report.findings import Findings
+from dbn.report.blocks import Card, Table, counted, number
 
 _KINDS = {"bound": "Lower bound", "estimate": "Estimate", "exact": "Exact"}
 _LIKELIHOODS = {
@@ -32,7 +31,7 @@ def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
     yield f"Binarisation: {estimate.get('binarization', 'none, the data is real-valued')}."
 
 
-def _cards(results: dict[str, Any]) -> Iterator[Card]:
+def cards(results: dict[str, Any]) -> Iterator[Card]:
     split = SPLITS[results["split"]].capitalize()
     seen = ["The model was trained on these rows, so this flatters it."] * (results["split"] == "train")
     source = f"Predicted by the {results.get('predicted_by')}."
@@ -60,23 +59,36 @@ def _cards(results: dict[str, Any]) -> Iterator[Card]:
         yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])
 
 
-def headline(findings: Findings) -> list[Card]:
-    """The figures of the last `evaluate` stage."""
-    return [card for results in list(findings.results.values())[-1:] for card in _cards(results)]
-
-
-def evaluations(findings: Findings) -> Iterator[Block]:
-    if len(findings.results) < 2:
-        return
+def evaluations(by_stage: dict[str, dict[str, Any]], history: list[dict[str, Any]]) -> Table:
     # A stage's title says nothing of when it ran, so name the training that came before it.
     before, trained = {}, "nothing"
-    for record in findings.history:
+    for record in history:
         trained = record["stage"] if "epoch" in record else trained
         before[record["stage"]] = trained
     rows = [
         [before.get(stage, stage), card.title, card.figure, " ".join(card.notes)]
-        for stage, results in findings.results.items()
-        for card in _cards(results)
+        for stage, results in by_stage.items()
+        for card in cards(results)
     ]
     caption = "What each evaluate stage found, in order. The figures at the top are those of the last one."
-    yield Table("Stage by stage", caption, ["After", "Figure", "Value", "What it is"], rows)
+    return Table("Stage by stage", caption, ["After", "Figure", "Value", "What it is"], rows)
+
+
+def rating_cards(results: dict[str, Any], k: int) -> Iterator[Card]:
+    split = SPLITS[results["split"]].capitalize()
+    if "rmse" in results:
+        notes = [
+            f"Root mean squared error over {counted(results['rows'], 'rating')}; lower is better.",
+            f"User and item biases alone: {number(results['bias_rmse'])}.",
+        ]
+        yield Card(f"{split} RMSE", number(results["rmse"]), notes)
+    meanings = {
+        f"nDCG@{k}": "How high a user's liked held-out items stand in the list; 1 is perfect.",
+        f"recall@{k}": "The share of a user's liked held-out items that are in the list.",
+    }
+    for name, meaning in meanings.items() if results["ranked_users"] else ():
+        notes = [
+            f"{meaning} The mean of {counted(results['ranked_users'], 'user')}.",
+            f"The most popular items alone: {results[f'popularity_{name.lower()}']:.3f}.",
+        ]
+        yield Card(f"{split} {name}", f"{results[name.lower()]:.3f}", notes)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dbn.files import atomically
+from dbn.files import write_bytes
 
 Shape = tuple[int, ...]
 Limits = tuple[float, float]
@@ -117,11 +117,6 @@ def animation(
         sheets = [one.convert("L") for one in sheets]
     options = {"save_all": True, "duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
     return _saved(sheets[0], "GIF", append_images=sheets[1:], **options)
-
-
-def write_bytes(content: bytes, path: str | Path) -> None:
-    with atomically(Path(path)) as draft:
-        draft.write_bytes(content)
 
 
 def write_grid(images: np.ndarray, shape: Shape, path: str | Path) -> None:

@@ -1,1 +1,1 @@
-"""The model file and checkpoints. Both are safetensors files with JSON beside them, so neither runs code."""
+"""Checkpoints, and how those of older formats are read."""

@@ -1,41 +1,93 @@
-"""The newest checkpoint of each phase of a run, one file a phase."""
+"""The newest checkpoint of each phase of a run, one file a phase. docs/files.md describes the format."""
 
+import time
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from dbn.errors import DBNError
-from dbn.files import read_tensors, write_tensors
-from dbn.training.session import Snapshot
+from dbn.files import prefixed, under, write_tensors
+from dbn.storage.migrations import read_checkpoint
+from dbn.training.loop import Loop
+from dbn.training.session import Callback
+
+# Saving may take this share of the time, so that short epochs are not slowed by it.
+_SAVING_SHARE = 0.02
+_COUNTERS = ("epoch", "records", "best_epoch", "best_score")
 
 
-class CheckpointFolder:
-    """`fingerprint` identifies the training rows, so that a run is never resumed on other data."""
+class Checkpoints(Callback):
+    """A phase goes on from its checkpoint, or is skipped if it had finished.
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self.folder, self.fingerprint = folder, fingerprint
+    `data` is stored with each: what the run must know of its data in order to be resumed.
+    """
 
-    def _path(self, phase: str) -> Path:
-        return self.folder / f"{phase.replace(' ', '-')}.safetensors"
+    def __init__(self, folder: Path, data: dict[str, Any]) -> None:
+        self.folder, self.data, self._next_save = folder, data, 0.0
 
-    def load(self, phase: str) -> Snapshot | None:
-        if not self._path(phase).exists():
-            return None
-        tensors, facts = read_tensors(self._path(phase), "checkpoint")
-        if facts["data"] != self.fingerprint:
-            raise DBNError(
-                "The training data has changed since this run's checkpoints were made. Restore it, or "
-                "start again with --overwrite."
-            )
-        return tensors, facts
+    def _path(self, loop: Loop) -> Path:
+        return self.folder / f"{loop.title.replace(' ', '-')}.safetensors"
 
-    def save(self, phase: str, snapshot: Snapshot) -> None:
-        tensors, facts = snapshot
-        write_tensors(self._path(phase), "checkpoint", tensors, facts | {"data": self.fingerprint})
+    def on_start(self, loop: Loop) -> None:
+        path, self._next_save = self._path(loop), 0.0
+        if saved := loop.session.ranks.from_first(lambda: path.exists() and read_checkpoint(path)):
+            _restore(loop, *saved)
+        else:
+            self.on_finish(loop)
+
+    def on_epoch(self, loop: Loop) -> None:
+        if not loop.is_done and loop.session.ranks.from_first(lambda: time.monotonic() >= self._next_save):
+            self.on_finish(loop)
+
+    def on_finish(self, loop: Loop) -> None:
+        """Save the loop as it stands. A finished phase needs only its parameters."""
+        start, ranks = time.monotonic(), loop.session.ranks
+        tensors = loop.model.state_dict(prefix="model/")
+        if not loop.is_finished:
+            tensors |= loop.learning_state() | prefixed("best/", loop.best_parameters)
+            tensors |= {
+                f"random{rank}": own for rank, own in enumerate(ranks.gather(loop.generator.get_state()))
+            }
+        facts = {name: getattr(loop, name) for name in _COUNTERS} | {
+            "stage": loop.session.stage,
+            "finished": loop.is_finished,
+            "processes": ranks.size,
+            "device": loop.generator.device.type,
+            "data": self.data,
+        }
+        ranks.from_first(lambda: write_tensors(self._path(loop), "checkpoint", tensors, facts))
+        self._next_save = start + (time.monotonic() - start) / _SAVING_SHARE
 
 
-def begun_stages(folder: Path) -> dict[str, bool]:
-    """Each stage that has checkpoints, and whether all of those are of finished phases."""
+def _restore(loop: Loop, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+    try:
+        loop.model.load_state_dict(under("model/", tensors))
+    except RuntimeError as error:
+        raise DBNError(
+            "The checkpoint is of another model. Has the data changed since it was made?"
+        ) from error
+    vars(loop).update({name: facts[name] for name in _COUNTERS}, is_finished=facts["finished"])
+    for record in loop.records:
+        loop.session.record(record)
+    if loop.is_finished:
+        return
+    ranks, generator = loop.session.ranks, loop.generator
+    loop.best_parameters = under("best/", tensors)
+    loop.load_learning_state(tensors, loop.epoch * loop.batches, ranks.rank % facts["processes"])
+    if (facts["processes"], facts["device"]) == (ranks.size, generator.device.type):
+        generator.set_state(tensors[f"random{ranks.rank}"].clone())
+    else:
+        # The saved streams do not fit this hardware, so go on with new ones.
+        generator.manual_seed(generator.initial_seed() + loop.epoch)
+
+
+def read_progress(folder: Path) -> tuple[dict[str, bool], dict[str, Any]]:
+    """For each stage that has checkpoints, whether all are of finished phases; and what they say of the data."""
     stages: dict[str, bool] = {}
+    data: dict[str, Any] = {}
     for path in sorted(folder.glob("[!.]*.safetensors")):
-        _, facts = read_tensors(path, "checkpoint")
+        _, facts = read_checkpoint(path)
         stages[facts["stage"]] = stages.get(facts["stage"], True) and facts["finished"]
-    return stages
+        data |= facts["data"]
+    return stages, data

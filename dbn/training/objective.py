@@ -1,46 +1,48 @@
 """An objective turns a batch into an update, and owns whatever state that needs."""
 
-from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
+from dbn.data.batches import Batch
+from dbn.errors import DBNError
 from dbn.training.optimizer import Optimizer
 
 
-class Objective(ABC):
+class Objective:
+    """A subclass defines `losses`, which `step` descends by autograd, or a `step` of its own."""
+
     settles_at = 0.0
     """The progress before which validation figures say nothing, so that early stopping must wait."""
+    progress = 0.0
+    """The share of training that is done, from 0 to just below 1. The loop sets it."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: Any) -> None:
         self.model = model
         self.state: dict[str, Tensor] = {}
-        """Chains, offsets and the like. A checkpoint holds this, and nothing else of the objective."""
+        """Running means and the like. A checkpoint holds this and `chains`, and nothing else of the objective."""
+        self.chains: dict[str, Tensor] = {}
+        """The state of its sampler, if it has one."""
 
-    @abstractmethod
-    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
-        """Make one update. `progress` runs from 0 to just below 1. Autograd is off."""
+    def losses(self, batch: Batch, generator: Generator) -> Tensor:
+        """The loss of each row, (rows,), differentiable in the model's parameters."""
+        raise DBNError(f"{type(self).__name__} must define `losses`, which gives the loss of each row.")
 
-    def refresh(self) -> None:  # noqa: B027
-        """The loop has overwritten the parameters: drop whatever was derived from them."""
+    def mean_loss(self, batch: Batch, generator: Generator) -> Tensor:
+        losses = self.losses(batch, generator)
+        if losses.shape != (len(batch.values),):
+            raise DBNError(
+                f"`losses` of {type(self).__name__} gave shape {tuple(losses.shape)} for {len(batch.values)} "
+                "rows. Return one loss for each row, and leave the mean to the caller."
+            )
+        return batch.weighted(losses).mean()
+
+    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+        """Make one update. Autograd is off."""
+        with torch.enable_grad():
+            optimizer.ascend_graph(-self.mean_loss(batch, generator), self.model.parameters())
 
     def readings(self) -> dict[str, float]:
         """Figures of the latest updates that belong in the history, such as a swap rate."""
         return {}
-
-
-class LossObjective(Objective):
-    """Descends a differentiable loss."""
-
-    @abstractmethod
-    def loss(self, batch: Tensor, progress: float, generator: Generator) -> Tensor: ...
-
-    def step(self, batch: Tensor, optimizer: Optimizer, progress: float, generator: Generator) -> None:
-        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        with torch.enable_grad():
-            gradients = torch.autograd.grad(
-                -self.loss(batch, progress, generator), parameters, allow_unused=True
-            )
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            if gradient is not None:
-                optimizer.ascend(parameter, gradient)

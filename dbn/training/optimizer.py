@@ -1,11 +1,13 @@
 """Gradient ascent by Adam or with momentum, averaged over processes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from dbn import kernels
+from dbn.couplings import Coupling
+from dbn.couplings.base import Pair
 from dbn.ranks import ALONE, Ranks
 
 
@@ -40,11 +42,23 @@ class Optimizer:
         rule = self.weight_rule if parameter.ndim > 1 else self.bias_rule
         kernels.ascend(parameter, gradient, self.moments_of(parameter), rule)
 
-    def ascend_link(
-        self,
-        link: kernels.Link,
-        terms: Sequence[kernels.Outer],
-        offsets: tuple[Tensor, Tensor] | None = None,
-    ) -> tuple[Tensor, Tensor] | None:
-        gradient = terms if self.ranks.size == 1 else self.ranks.average(kernels.outer_sum(terms))
-        return link.ascend(gradient, self.moments_of(link.weight), self.weight_rule, offsets)
+    def ascend_rows(self, parameter: Tensor, rows: Tensor, gradient: Tensor) -> None:
+        """Update the given rows with no decay, and leave the others and their moments as they are."""
+        wholes = parameter, *self.moments_of(parameter)
+        parts = [whole.index_select(0, rows) for whole in wholes]
+        kernels.ascend(parts[0], gradient, parts[1:], self.bias_rule)
+        for whole, part in zip(wholes, parts, strict=True):
+            whole.index_copy_(0, rows, part)
+
+    def ascend_graph(self, gain: Tensor, parameters: Iterable[Tensor]) -> None:
+        """Ascend the gradient that autograd gives, in those parameters that have one."""
+        free = [parameter for parameter in parameters if parameter.requires_grad]
+        for parameter, gradient in zip(free, torch.autograd.grad(gain, free, allow_unused=True), strict=True):
+            if gradient is not None:
+                self.ascend(parameter, gradient)
+
+    def ascend_coupling(
+        self, coupling: Coupling, terms: Sequence[kernels.Outer], offsets: Pair | None = None
+    ) -> Pair | None:
+        gradient = terms if self.ranks.size == 1 else self.ranks.average(coupling.gradient(terms))
+        return coupling.ascend(gradient, self.moments_of(coupling.weight), self.weight_rule, offsets)

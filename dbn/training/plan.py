@@ -6,8 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dbn.data.batches import Examples, TrainingData
+from dbn.errors import DBNError
 from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Settings
 
+_MOST_BATCH_VALUES = 2**30
+PRIOR = 0.3
+"""The usual weight decay times the number of rows: a fixed prior, which more data outweighs."""
 StepSchedule = Count | Annotated[list[Count], Field(min_length=1)]
 
 
@@ -54,17 +59,26 @@ class LoopSettings(Settings):
     patience: Count | None = None
     """Stop after this many epochs without a better validation figure, and keep the best epoch."""
 
+    def check_data(self, data: TrainingData, widest: int = 1) -> None:
+        """Refuse now what would fail later, for a model whose widest layer has so many units."""
+        if self.patience and not data.valid:
+            raise DBNError("`patience` needs validation rows. Give `valid`, or set data.valid_fraction.")
+        chains = getattr(self, "chains", None)
+        if isinstance(chains, int) and chains * widest > _MOST_BATCH_VALUES:
+            raise DBNError(f"the limit for this model is {_MOST_BATCH_VALUES // widest:,} chains.")
+
     def plan(
         self,
-        rows: int,
+        examples: Examples,
         *,
         updates: int,
         adam_rate: float,
         momentum_rate: float,
-        weight_decay: float = 0.0,
+        prior: float = PRIOR,
         epoch_range: tuple[int, int] = (10, 500),
     ) -> Plan:
         """The keywords are the stage's defaults. `auto` epochs aim at `updates`, within `epoch_range`."""
+        rows = len(examples)
         batch_size = min(
             rows, min(100, max(32, rows // 20)) if self.batch_size == "auto" else self.batch_size
         )
@@ -75,7 +89,7 @@ class LoopSettings(Settings):
             epochs=min(max(wanted, epoch_range[0]), epoch_range[1]) if self.epochs == "auto" else self.epochs,
             batch_size=batch_size,
             learning_rate=default_rate if self.learning_rate == "auto" else self.learning_rate,
-            weight_decay=weight_decay if self.weight_decay == "auto" else self.weight_decay,
+            weight_decay=prior / examples.total if self.weight_decay == "auto" else self.weight_decay,
             adam=adam,
             momentum=self.momentum,
             schedule=self.schedule,

@@ -1,43 +1,38 @@
-"""What the phases of one run share: the seed, the processes, the checkpoints and the history."""
+"""What the phases of one run share: the seed, the processes, the callbacks and the history."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator
 
+from dbn.files import FORMAT_VERSION
 from dbn.randomness import seeded
 from dbn.ranks import ALONE, Ranks
 
 Record = dict[str, Any]
 """One line of metrics.jsonl."""
-Snapshot = tuple[dict[str, Tensor], dict[str, Any]]
-"""Tensors, and plain data beside them."""
 
 
-class Checkpoints(Protocol):
-    def load(self, phase: str) -> Snapshot | None: ...
+class Callback:
+    """Hears how the training loop goes. `loop` is the `Loop` of one phase, such as a layer's pretraining."""
 
-    def save(self, phase: str, snapshot: Snapshot) -> None: ...
+    def on_start(self, loop: Any) -> None:
+        """Before the first epoch. It may put an earlier state into the loop."""
 
+    def on_update(self, loop: Any) -> None: ...
 
-class Observer:
-    """Hears how a run goes. This one says nothing and keeps the records."""
+    def on_epoch(self, loop: Any) -> None:
+        """After each epoch. It may end the phase by setting `loop.is_done`."""
 
-    def __init__(self) -> None:
-        self.history: list[Record] = []
+    def on_finish(self, loop: Any) -> None:
+        """After the last epoch, unless the phase had finished in an earlier run."""
 
-    def begin(self, title: str, done: int, updates: int) -> None:
-        """A phase of `updates` updates starts, or goes on after `done` of them."""
+    def on_exit(self, loop: Any) -> None:
+        """When the phase is over, perhaps by an error."""
 
-    def advance(self) -> None:
-        """One update was made."""
-
-    def record(self, record: Record) -> None:
-        self.history.append(record)
-
-    def end(self) -> None:
-        """The phase is over, perhaps early or by an error."""
+    def on_record(self, record: Record) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,10 +40,12 @@ class Session:
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     ranks: Ranks = ALONE
-    checkpoints: Checkpoints | None = None
-    observer: Observer = field(default_factory=Observer)
-    draws_curves: bool = True
-    """Whether to measure for learning curves alone. Early stopping measures regardless."""
+    callbacks: Sequence[Callback] = ()
+    history: list[Record] = field(default_factory=list)
+    curve_points: float = 30
+    """How many epochs of a phase to measure for its learning curve. Early stopping measures regardless."""
+    format_version: int = FORMAT_VERSION
+    """That of the checkpoints with which the run began. What they leave out is worked out as it was then."""
     stage: str = ""
     data_noise: Generator = field(default=None)  # type: ignore[assignment]
     """Draws the rows that are sampled afresh whenever they are taken. See `reseed_data_noise`."""
@@ -60,6 +57,11 @@ class Session:
     def reseed_data_noise(self, *purpose: object) -> None:
         """The loop calls this wherever a resumed run could rejoin, so no checkpoint needs the stream."""
         self.data_noise.manual_seed(self.shared_generator("data", *purpose).initial_seed())
+
+    def record(self, record: Record) -> None:
+        self.history.append(record)
+        for callback in self.callbacks:
+            callback.on_record(record)
 
     def for_stage(self, stage: str) -> "Session":
         return replace(self, stage=stage)

@@ -1,14 +1,20 @@
 """What a unit family supplies. Free energy, sampling, AIS and learning are written once over this."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from inspect import signature
+from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from dbn.errors import DBNError
+from dbn.randomness import uniform_like
+from dbn.registry import FAMILIES, Named
 
 # Data means are kept this far from certainty, so that a unit that was never on keeps a finite bias.
 RAREST = 1e-4
@@ -25,36 +31,63 @@ def digits(indices: Tensor, bases: list[int]) -> Tensor:
     return indices[:, None] // places % torch.tensor(bases)
 
 
-class Units(ABC):
+class Units(Named, ABC):
     """`size` units with p(values | field) = exp(values · field − energy − log_normalizer).
 
-    Values and fields are (rows, size). So are energies and log-normalisers: they are not summed, so
-    that a caller can leave out missing values. Units hold no parameters; real-valued families have
-    unit variance, and `VisibleLayer` scales data to suit.
+    A family needs a `name`, `log_normalizer` and `sample`. Values and fields are (..., size). So are
+    energies and log-normalisers: they are not summed, so that a caller can leave out missing values.
+    A family that also derives from `torch.nn.Module` may own parameters, which are trained and stored.
+
+    Examples
+    --------
+    >>> class Ternary(Units):
+    ...     name, values = "ternary", (-1, 0, 1)
+    ...     def log_normalizer(self, field):
+    ...         return torch.stack([-field, 0 * field, field]).logsumexp(0)
+    ...     def sample(self, field, generator):
+    ...         noise = torch.rand(3, *field.shape, generator=generator).log().neg().log()
+    ...         return (torch.stack([-field, 0 * field, field]) - noise).argmax(0).to(field) - 1
+    >>> Ternary(2).mean(torch.zeros(1, 2))
+    tensor([[0., 0.]])
     """
 
-    name: ClassVar[str]
+    registry = FAMILIES
+    values: Sequence[float] = ()
+    """All that one unit can take, rising, if that is a finite list. Exact sums over these units need it."""
+    is_real = False
+    """Whether any unit is continuous. In a visible layer such units get a learned scale."""
+    has_lengths = False
+    """Whether the units take the sum of each row as given, as word counts do."""
 
     def __init__(self, size: int) -> None:
+        super().__init__()
         self.size = size
 
     @abstractmethod
     def log_normalizer(self, field: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def mean(self, field: Tensor) -> Tensor: ...
-
-    @abstractmethod
     def sample(self, field: Tensor, generator: Generator) -> Tensor: ...
 
-    @abstractmethod
+    def mean(self, field: Tensor) -> Tensor:
+        is_tracked = torch.is_grad_enabled() and field.requires_grad
+        with torch.inference_mode(False), torch.enable_grad():
+            field = field if is_tracked else field.detach().clone().requires_grad_()
+            return torch.autograd.grad(self.log_normalizer(field).sum(), field, create_graph=is_tracked)[0]
+
     def match(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The field and precision at which independent units have about these moments."""
+        # The mean rises with the field, so bisection finds it.
+        field, step = torch.zeros_like(mean), -math.log(RAREST)
+        for _ in range(20):
+            step /= 2
+            field += step * (mean - self.mean(field[None])[0]).sign()
+        return field, torch.ones_like(mean)
 
     @property
-    @abstractmethod
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value of a unit."""
+        return (self.values[0], self.values[-1]) if self.values else (-math.inf, math.inf)
 
     def energy(self, values: Tensor) -> Tensor:
         return torch.zeros_like(values)
@@ -71,7 +104,7 @@ class Units(ABC):
 
     def activation(self) -> list[nn.Module]:
         """Plain torch layers that turn a field into a feature."""
-        raise DBNError(f"No plain torch layer computes these {self.name} units.")
+        raise DBNError(f"No plain torch layer computes these {self.name} units. Define their `activation`.")
 
     @property
     def blocks(self) -> list[tuple[slice, "Units"]]:
@@ -79,36 +112,39 @@ class Units(ABC):
         return [(slice(0, self.size), self)]
 
     @property
-    def is_real(self) -> bool:
-        """Whether any unit is continuous."""
-        return False
-
-    @property
-    def softmax_groups(self) -> tuple[tuple[int, int], ...] | None:
-        """(start, size) of each one-hot group if all states are 0 or 1, as the kernels need; else None."""
-        return None
+    def variables(self) -> list[int]:
+        """How many neighbouring units make up each variable."""
+        return [1] * self.size
 
     @property
     def state_count(self) -> float:
         """The number of joint states: an int, or infinity."""
-        return math.inf
+        return len(self.values) ** self.size if self.values else math.inf
 
     def states(self, indices: Tensor) -> Tensor:
         """The states with these numbers, from 0 to `state_count`, in float64 on the CPU."""
-        raise DBNError(f"The states of {self.name} units cannot be listed.")
+        return torch.tensor(self.values, dtype=torch.float64)[digits(indices, [len(self.values)] * self.size)]
+
+    def _neighbours(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest value that a unit can take at or below each of these, and the way to the next."""
+        if not self.values:
+            return values, values.new_ones(())
+        grid = torch.tensor(self.values).to(values)
+        below = (torch.bucketize(values.contiguous(), grid, right=True) - 1).clamp(min=0)
+        return grid[below], grid.diff(append=grid[-1:] + math.inf)[below]
 
     def is_state(self, values: Tensor) -> Tensor:
         """Which values a unit can really take, unlike a grey value in a binary unit. NaN passes."""
         low, high = self.limits
-        valid = (values >= low) & (values <= high)
-        return values.isnan() | (valid if self.is_real else valid & (values == values.round()))
+        return values.isnan() | ((values >= low) & (values <= high) & (values == self._neighbours(values)[0]))
 
     def to_states(self, values: Tensor, generator: Generator) -> Tensor:
         """Replace each value that lies between two states by one of them, keeping its expectation."""
         if self.is_real:
             return values
-        noise = torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
-        return values.floor() + (noise < values - values.floor())
+        below, step = self._neighbours(values)
+        drawn = torch.where(uniform_like(values, generator) * step < values - below, below + step, below)
+        return torch.where(values.isnan(), values, drawn)
 
     def calibrate(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The location and scale that suit data with these moments to the units."""
@@ -128,25 +164,41 @@ class Units(ABC):
 
     def spec(self) -> list[dict[str, Any]]:
         """Plain data from which `build_units` makes these units again."""
-        return [{"units": self.name, "size": self.size}]
+        options = {name: getattr(self, name) for name in self.option_names()}
+        return [{"units": self.name, "size": self.size, **options}]
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """The constructor's arguments after `size`. Each must be kept as an attribute of the same name."""
+        return list(signature(cls).parameters)[1:]
 
     def __repr__(self) -> str:
         return " + ".join(f"{block.size} {block.name}" for _, block in self.blocks)
 
 
+class CountUnits(Units):
+    """Units whose values are whole numbers."""
+
+    def _neighbours(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        return values.floor(), values.new_ones(())
+
+
 class RealUnits(Units):
-    """Continuous units whose own energy is precision · value² / 2."""
+    """Continuous units whose own energy is precision · value² / 2. `VisibleLayer` scales data to suit."""
 
-    def __init__(self, size: int, precision: Tensor | None = None) -> None:
-        super().__init__(size)
-        self.precision = torch.ones(()) if precision is None else precision
-
-    @property
-    def is_real(self) -> bool:
-        return True
+    is_real = True
+    precision = torch.ones((), dtype=torch.float32)
 
     def energy(self, values: Tensor) -> Tensor:
         return self.precision * values.square() / 2
 
     def with_precision(self, precision: Tensor) -> Units:
-        return type(self)(self.size, precision)
+        units = copy.copy(self)
+        units.precision = precision
+        return units
+
+
+def whole(value: Any, what: str) -> int:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise DBNError(f"{what} must be a whole number of at least 1, not {value!r}.")
+    return int(value)

@@ -4,11 +4,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn import kernels
-from dbn.units.base import RAREST, Units, digits, softplus
+from dbn.registry import register
+from dbn.units.base import RAREST, CountUnits, softplus
 
 
-class Bernoulli(Units):
-    name = "bernoulli"
+@register
+class Bernoulli(CountUnits):
+    name, values = "bernoulli", (0, 1)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         return softplus(field)
@@ -24,18 +26,3 @@ class Bernoulli(Units):
 
     def activation(self) -> list[nn.Module]:
         return [nn.Sigmoid()]
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return 0, 1
-
-    @property
-    def softmax_groups(self) -> tuple[tuple[int, int], ...]:
-        return ()
-
-    @property
-    def state_count(self) -> int:
-        return 2**self.size
-
-    def states(self, indices: Tensor) -> Tensor:
-        return digits(indices, [2] * self.size).double()

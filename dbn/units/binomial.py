@@ -1,20 +1,22 @@
 """Units that count the successes in a fixed number of trials."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
-from dbn.units.base import RAREST, Units, digits, softplus
+from dbn.registry import register
+from dbn.units.base import RAREST, CountUnits, softplus, whole
 
 
-class Binomial(Units):
+@register
+class Binomial(CountUnits):
     name = "binomial"
 
-    def __init__(self, size: int, trials: int) -> None:
+    def __init__(self, size: int, trials: int | None = None) -> None:
         super().__init__(size)
-        self.trials = trials
+        self.trials = whole(trials, "`trials` of binomial units")
+        self.values = range(self.trials + 1)
 
     def energy(self, values: Tensor) -> Tensor:
         return (values + 1).lgamma() + (self.trials - values + 1).lgamma() - math.lgamma(self.trials + 1)
@@ -36,17 +38,3 @@ class Binomial(Units):
         times_trials = nn.utils.skip_init(nn.Linear, self.size, self.size, bias=False)
         times_trials.weight = nn.Parameter(self.trials * torch.eye(self.size), requires_grad=False)
         return [nn.Sigmoid(), times_trials]
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return 0, self.trials
-
-    @property
-    def state_count(self) -> int:
-        return (self.trials + 1) ** self.size
-
-    def states(self, indices: Tensor) -> Tensor:
-        return digits(indices, [self.trials + 1] * self.size).double()
-
-    def spec(self) -> list[dict[str, Any]]:
-        return [{"units": self.name, "size": self.size, "trials": self.trials}]

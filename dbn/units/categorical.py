@@ -3,21 +3,28 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
+from dbn.errors import DBNError
 from dbn.randomness import uniform_like
-from dbn.units.base import RAREST, Units, digits
+from dbn.registry import register
+from dbn.units.base import RAREST, CountUnits, digits, whole
 
 
-class Categorical(Units):
-    name = "categorical"
+@register
+class Categorical(CountUnits):
+    name, values = "categorical", (0, 1)
 
-    def __init__(self, categories: Sequence[int]) -> None:
-        super().__init__(sum(categories))
-        self.categories = list(categories)
+    def __init__(self, size: int, categories: Sequence[int] | int | None = None) -> None:
+        """`categories` is the size of each group, or of all of them. By default there is one group."""
+        super().__init__(size)
+        given = size if categories is None else categories
+        groups = given if isinstance(given, Sequence) else [given] * (size // whole(given, "`categories`"))
+        self.categories = categories = [whole(count, "`categories`") for count in groups]
+        if sum(categories) != size:
+            raise DBNError(f"{size} units cannot be split into groups of {given} categories.")
         self._starts = [0, *accumulate(categories)][:-1]
         self._widest = max(categories)
         self._is_even = min(categories) == self._widest
@@ -63,18 +70,14 @@ class Categorical(Units):
             return super().activation()
         return [nn.Unflatten(-1, (len(self.categories), self._widest)), nn.Softmax(-1), nn.Flatten(-2)]
 
-    @property
-    def limits(self) -> tuple[float, float]:
-        return 0, 1
-
     def is_state(self, values: Tensor) -> Tensor:
         table = self._table(values, 0)
         total = table.sum(-1, keepdim=True).expand_as(table)
         return super().is_state(values) & self._flat(total.isnan() | (total == 1))
 
     @property
-    def softmax_groups(self) -> tuple[tuple[int, int], ...]:
-        return tuple(zip(self._starts, self.categories, strict=True))
+    def variables(self) -> list[int]:
+        return self.categories
 
     @property
     def state_count(self) -> int:
@@ -83,6 +86,3 @@ class Categorical(Units):
     def states(self, indices: Tensor) -> Tensor:
         chosen = digits(indices, self.categories) + torch.tensor(self._starts)
         return torch.zeros(len(indices), self.size, dtype=torch.float64).scatter_(1, chosen, 1)
-
-    def spec(self) -> list[dict[str, Any]]:
-        return [{"units": self.name, "size": self.size, "categories": self.categories}]

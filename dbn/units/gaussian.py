@@ -6,9 +6,11 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn.randomness import normal_like
+from dbn.registry import register
 from dbn.units.base import RealUnits
 
 
+@register
 class Gaussian(RealUnits):
     name = "gaussian"
 
@@ -31,7 +33,3 @@ class Gaussian(RealUnits):
 
     def activation(self) -> list[nn.Module]:
         return []
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return -math.inf, math.inf

@@ -10,16 +10,31 @@ from torch import Generator, Tensor
 
 from dbn.units.base import Units, digits
 from dbn.units.bernoulli import Bernoulli
+from dbn.units.categorical import Categorical
 
 
 def join(parts: Sequence[Units]) -> Units:
     """The parts side by side. Neighbouring Bernoulli blocks become one, which is quicker."""
     blocks: list[Units] = []
     for block in (block for part in parts for _, block in part.blocks):
-        if blocks and isinstance(block, Bernoulli) and isinstance(blocks[-1], Bernoulli):
+        if blocks and type(block) is type(blocks[-1]) is Bernoulli:
             block = Bernoulli(blocks.pop().size + block.size)
         blocks.append(block)
     return blocks[0] if len(blocks) == 1 else Mixed(blocks)
+
+
+def softmax_groups(units: Units) -> tuple[tuple[int, int], ...] | None:
+    """(start, size) of each one-hot group, if the fused kernels can draw these units; else None.
+
+    The kernels know two families. A subclass of either may draw otherwise, so it does not count.
+    """
+    groups: list[tuple[int, int]] = []
+    for span, block in units.blocks:
+        if type(block) is Categorical:
+            groups += zip(accumulate(block.variables, initial=span.start), block.variables, strict=False)
+        elif type(block) is not Bernoulli:
+            return None
+    return tuple(groups)
 
 
 class Mixed(Units):
@@ -29,6 +44,8 @@ class Mixed(Units):
         ends = list(accumulate(block.size for block in blocks))
         super().__init__(ends[-1])
         self._blocks = [(slice(end - b.size, end), b) for end, b in zip(ends, blocks, strict=True)]
+        self.is_real = any(block.is_real for block in blocks)
+        self.has_lengths = any(block.has_lengths for block in blocks)
 
     @property
     def blocks(self) -> list[tuple[slice, Units]]:
@@ -83,17 +100,8 @@ class Mixed(Units):
         return min(lows), max(highs)
 
     @property
-    def is_real(self) -> bool:
-        return any(block.is_real for _, block in self._blocks)
-
-    @property
-    def softmax_groups(self) -> tuple[tuple[int, int], ...] | None:
-        groups: list[tuple[int, int]] = []
-        for span, block in self._blocks:
-            if (own := block.softmax_groups) is None:
-                return None
-            groups += [(span.start + start, size) for start, size in own]
-        return tuple(groups)
+    def variables(self) -> list[int]:
+        return [size for _, block in self._blocks for size in block.variables]
 
     @property
     def state_count(self) -> float:

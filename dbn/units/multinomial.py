@@ -5,23 +5,25 @@ log Z. The paper multiplies the hidden biases by the length; that equals adding 
 weights, so the weights cover it.
 """
 
+import copy
 import math
-from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from dbn.units.base import RAREST, Units
+from dbn.registry import register
+from dbn.units.base import RAREST, CountUnits, Units, whole
 
 
-class Multinomial(Units):
-    name = "multinomial"
+@register
+class Multinomial(CountUnits):
+    name, has_lengths = "multinomial", True
 
-    def __init__(self, size: int, trials: int = 1, lengths: Tensor | None = None) -> None:
-        """Rows have `lengths` (rows, 1) words if that is given, else `trials` each."""
+    def __init__(self, size: int, trials: int = 1) -> None:
+        """Rows have `trials` words each, until `like` gives each its own length."""
         super().__init__(size)
-        self.trials = trials
-        self._lengths = torch.tensor(trials) if lengths is None else lengths
+        self.trials = whole(trials, "`trials` of multinomial units")
+        self._lengths = torch.tensor(trials)
 
     def energy(self, values: Tensor) -> Tensor:
         return (values + 1).lgamma() - (values.sum(-1, keepdim=True) + 1).lgamma() / self.size
@@ -51,14 +53,13 @@ class Multinomial(Units):
         return share.clamp(min=100 * RAREST / self.size).log(), torch.ones_like(mean)
 
     def like(self, values: Tensor) -> Units:
-        return Multinomial(self.size, self.trials, values.nansum(-1, keepdim=True).round())
+        units = copy.copy(self)
+        units._lengths = values.nansum(-1, keepdim=True).round()
+        return units
 
     def typical_of(self, values: Tensor) -> Units:
-        return Multinomial(self.size, max(1, round(values.nansum(-1).median().item())))
+        return type(self)(self.size, max(1, round(values.nansum(-1).median().item())))
 
     @property
     def limits(self) -> tuple[float, float]:
         return 0, math.inf
-
-    def spec(self) -> list[dict[str, Any]]:
-        return [{"units": self.name, "size": self.size, "trials": self.trials}]

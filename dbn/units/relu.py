@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor, nn, special
 
 from dbn.randomness import uniform_like
+from dbn.registry import register
 from dbn.units.base import RealUnits
 
 # Below this the normal distribution function nears float64's floor, and the tail is all but exponential.
@@ -20,6 +21,7 @@ def _log_mass(centre: Tensor) -> Tensor:
     return torch.where(centre < 0, from_below, from_above) + math.log(2 * math.pi) / 2
 
 
+@register
 class Relu(RealUnits):
     name = "relu"
 

@@ -1,25 +1,17 @@
 """Units from a name or from plain data."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any
+
+import torch
 
 from dbn.errors import DBNError
-from dbn.units.base import Units
-from dbn.units.bernoulli import Bernoulli
-from dbn.units.binomial import Binomial
-from dbn.units.categorical import Categorical
-from dbn.units.gaussian import Gaussian
+from dbn.randomness import seeded
+from dbn.registry import FAMILIES
+from dbn.units.base import Units, whole
 from dbn.units.mixed import join
-from dbn.units.multinomial import Multinomial
-from dbn.units.relu import Relu
-from dbn.units.spin import Spin
 
-Family = Literal["bernoulli", "gaussian", "relu", "spin", "binomial", "multinomial", "categorical"]
 UnitsSpec = str | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Units
-
-_PLAIN: dict[str, type[Units]] = {family.name: family for family in (Bernoulli, Gaussian, Relu, Spin)}
-_OPTION = {"binomial": "trials", "multinomial": "trials", "categorical": "categories"}
 
 
 def build_units(spec: UnitsSpec, size: int | None = None) -> Units:
@@ -40,28 +32,35 @@ def build_units(spec: UnitsSpec, size: int | None = None) -> Units:
     return units
 
 
-def _count(value: Any, what: str) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise DBNError(f"{what} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
 def _block(block: Mapping[str, Any]) -> Units:
-    name: Any = block.get("units")
-    if name not in get_args(Family):
-        raise DBNError(f"There is no unit family {name!r}. Choose from {', '.join(get_args(Family))}.")
-    if unknown := set(block) - {"units", "size", _OPTION.get(name)}:
-        raise DBNError(f"{name} units take no {', '.join(sorted(map(str, unknown)))}.")
-    size = _count(block.get("size"), f"The number of {name} units")
-    if name == "binomial":
-        return Binomial(size, _count(block.get("trials"), "`trials` of binomial units"))
-    if name == "multinomial":
-        return Multinomial(size, _count(block.get("trials", 1), "`trials` of multinomial units"))
-    if name == "categorical":
-        categories = block.get("categories", size)
-        if not isinstance(categories, Sequence):
-            categories = [categories] * (size // _count(categories, "`categories`"))
-        if sum(_count(count, "`categories`") for count in categories) != size:
-            raise DBNError(f"{size} units cannot be split into groups of {block['categories']} categories.")
-        return Categorical(categories)
-    return _PLAIN[name](size)
+    family = FAMILIES.find(block.get("units"))
+    options = {key: value for key, value in block.items() if key not in ("units", "size")}
+    if unknown := set(options) - set(family.option_names()):
+        raise DBNError(f"{family.name} units take no {', '.join(sorted(map(str, unknown)))}.")
+    units = family(whole(block.get("size"), f"The number of {family.name} units"), **options)
+    if not family.__module__.startswith("dbn."):
+        _check_family(units)
+    return units
+
+
+@torch.no_grad()
+def _check_family(units: Units) -> None:
+    """A slip in a user's family would otherwise broadcast into wrong numbers, or fail deep in training."""
+    field = torch.linspace(-1, 1, 3 * units.size, dtype=torch.float32).view(3, -1)
+    draws, normalizer = units.sample(field, seeded(0)), units.log_normalizer(field)
+    for method, result in (("sample", draws), ("log_normalizer", normalizer), ("mean", None)):
+        result = units.mean(field) if method == "mean" else result
+        shape, dtype = getattr(result, "shape", ()), getattr(result, "dtype", type(result))
+        if (shape, dtype) != (field.shape, field.dtype):
+            raise DBNError(
+                f"`{method}` of the {units.name} units gave shape {tuple(shape)} in {dtype}, for a field of "
+                f"shape {tuple(field.shape)} in {field.dtype}. Return one value for each unit, like the field."
+            )
+    if units.values and len(units.variables) == units.size:
+        values = torch.tensor(units.values).to(field)[:, None, None].expand(-1, *field.shape)
+        total = (values * field - units.energy(values)).logsumexp(0)
+        if not (torch.allclose(total, normalizer, atol=1e-4) and units.is_state(draws).all()):
+            raise DBNError(
+                f"`sample` or `log_normalizer` of the {units.name} units does not agree with their `values`, "
+                f"{units.values}. List every value in rising order, and define `energy` if they differ in it."
+            )

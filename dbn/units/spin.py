@@ -4,12 +4,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn import kernels
-from dbn.randomness import uniform_like
-from dbn.units.base import RAREST, Units, digits
+from dbn.registry import register
+from dbn.units.base import RAREST, Units
 
 
+@register
 class Spin(Units):
-    name = "spin"
+    name, values = "spin", (-1, 1)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         return torch.logaddexp(field, -field)
@@ -25,21 +26,3 @@ class Spin(Units):
 
     def activation(self) -> list[nn.Module]:
         return [nn.Tanh()]
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return -1, 1
-
-    @property
-    def state_count(self) -> int:
-        return 2**self.size
-
-    def states(self, indices: Tensor) -> Tensor:
-        return 2 * digits(indices, [2] * self.size).double() - 1
-
-    def is_state(self, values: Tensor) -> Tensor:
-        return values.isnan() | (values.abs() == 1)
-
-    def to_states(self, values: Tensor, generator: Generator) -> Tensor:
-        up = 2 * uniform_like(values, generator) - 1 < values
-        return torch.where(values.isnan(), values, 2 * up.to(values.dtype) - 1)

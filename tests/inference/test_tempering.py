@@ -4,7 +4,7 @@ from enumeration import REAL_MODELS, SMALL_MODELS, Table, assert_follows, listed
 
 from dbn.errors import DBNError
 from dbn.inference import ladder, sample_tempered, start_ladder, temper
-from dbn.models.annealing import AnnealingPath
+from dbn.samplers.annealing import AnnealingPath
 
 MODELS = SMALL_MODELS | REAL_MODELS
 

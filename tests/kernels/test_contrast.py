@@ -4,9 +4,9 @@ import torch
 from dbn import kernels
 from dbn.kernels import ContrastiveStep, Link, Rule
 from dbn.models import RBM
-from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence
-from dbn.training.learning import LayerSettings
+from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
 from dbn.training.optimizer import Optimizer
+from dbn.training.settings import LayerSettings
 from dbn.units import Bernoulli, Categorical, join
 
 VARIANTS = {

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from dbn import kernels
 from dbn.kernels import Link, graphs
 from dbn.models import RBM
-from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence
-from dbn.training.learning import LayerSettings
+from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
 from dbn.training.optimizer import Optimizer
+from dbn.training.settings import LayerSettings
 
 
 class Recording(TorchDispatchMode):

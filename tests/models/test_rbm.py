@@ -16,7 +16,7 @@ from enumeration import (
 
 from dbn.errors import DBNError
 from dbn.models import RBM
-from dbn.models.annealing import AnnealingPath
+from dbn.samplers.annealing import AnnealingPath
 
 DISCRETE = {name: build for name, build in SMALL_MODELS.items() if "rbm" in name and "label" not in name}
 DISCRETE["word counts"] = lambda g: random_rbm(3, 2, g, 0.5, visible={"units": "multinomial", "trials": 4})

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from dbn.data import as_dataset, split_dataset
 from dbn.pipeline.config.schema import build_config
-from dbn.pipeline.stages import fit
+from dbn.pipeline.tasks.rows import fit
 from dbn.training.session import Session
 
 pytestmark = pytest.mark.filterwarnings("ignore::dbn.DBNWarning")

@@ -13,7 +13,7 @@ from dbn.cli import main
 from dbn.pipeline.progress import Progress
 from dbn.ranks import launched_ranks
 from dbn.training import loop
-from dbn.training.centering import ascend_likelihood
+from dbn.training.gradients.centering import ascend_likelihood
 from dbn.training.optimizer import Optimizer
 from dbn.training.session import Session
 

@@ -4,17 +4,23 @@ import math
 import numpy as np
 import pytest
 import torch
-
-from dbn.ratings.biases import ITEM_PRIOR, USER_PRIOR, fit_biases
-from dbn.ratings.choices import ChoiceModel
 from dbn.ratings.config import RatingsEvaluate
-from dbn.ratings.evaluation import evaluate
-from dbn.ratings.matrix import Matrix
-from dbn.ratings.objectives import HiddenChoices, RatingsDivergence, choice_score, contrast, draw_candidates
-from dbn.ratings.rbm import RatingsRBM
-from dbn.ratings.scale import Scale
-from dbn.ratings.system import Coded, System
+
+from dbn.couplings.sparse import Matrix
+from dbn.inference.ratings import evaluate
+from dbn.models.ratings.choices import ChoiceModel
+from dbn.models.ratings.rbm import RatingsRBM
+from dbn.models.ratings.scale import Scale
+from dbn.models.ratings.system import Coded, System
 from dbn.training.optimizer import Optimizer
+from dbn.training.ratings.biases import ITEM_PRIOR, USER_PRIOR, fit_biases
+from dbn.training.ratings.objectives import (
+    HiddenChoices,
+    RatingsDivergence,
+    choice_score,
+    contrast,
+    draw_candidates,
+)
 
 HIDDEN_STATES = torch.tensor(list(itertools.product([-1.0, 1.0], repeat=3)))
 

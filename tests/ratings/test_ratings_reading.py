@@ -4,7 +4,7 @@ import pytest
 from dbn import DBNError, DBNWarning
 from dbn.data import DataSettings
 from dbn.data.ratings import read_ratings
-from dbn.ratings.scale import MAX_LEVELS, Scale
+from dbn.models.ratings.scale import MAX_LEVELS, Scale
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import torch
 import dbn
 from dbn import DBNError, DBNWarning
 from dbn.data.ratings import load_ratings
+from dbn.models.ratings.ranking import Ranker
 from dbn.pipeline.progress import Progress
-from dbn.ratings.ranking import Ranker
 
 
 def parameters(fitted):

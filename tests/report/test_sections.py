@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from dbn.report.findings import Findings, Predictions
 
 from dbn.report import charts, prediction
 from dbn.report.blocks import row_table
-from dbn.report.findings import Findings, Predictions
 from dbn.report.headline import headline
 
 BARE = Findings("run", "A model", [], {}, {}, pd.DataFrame(), [], {}, [])

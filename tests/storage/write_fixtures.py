@@ -15,7 +15,7 @@ from dbn.data import as_dataset, split_dataset
 from dbn.files import FORMAT_VERSION
 from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.progress import Progress
-from dbn.pipeline.stages import fit
+from dbn.pipeline.tasks.rows import fit
 from dbn.training import loop
 from dbn.training.session import Session
 

@@ -6,10 +6,10 @@ import torch
 
 from dbn import DBN, RBM
 from dbn.data import Rows
+from dbn.data.batches import Examples, Study
 from dbn.models.autoencoder import Autoencoder
-from dbn.training.autoencoding import AutoencoderSettings, train_autoencoder
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import start_stack
+from dbn.training.generative.greedy import start_stack
+from dbn.training.networks.autoencoding import AutoencoderSettings, train_autoencoder
 from dbn.training.session import Session
 
 

@@ -8,7 +8,7 @@ import torch
 from dbn.kernels import Link
 from dbn.kernels.compiled import HAS_PAIRS
 from dbn.models.network import Network
-from dbn.training.backpropagation import NetworkObjective
+from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.optimizer import Optimizer
 from dbn.units import Bernoulli
 

@@ -8,10 +8,10 @@ from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn import RBM
 from dbn.inference import exact_log_partition
-from dbn.training.centering import ascend_likelihood
-from dbn.training.contrastive import ContrastiveDivergence, ParallelTempering, PersistentDivergence
-from dbn.training.learning import LayerSettings
+from dbn.training.gradients.centering import ascend_likelihood
+from dbn.training.learners.contrastive import ContrastiveDivergence, ParallelTempering, PersistentDivergence
 from dbn.training.optimizer import Optimizer
+from dbn.training.settings import LayerSettings
 
 PLAIN = LayerSettings(centered=False, gibbs_steps=30, min_deviation=1e-6)
 CHAINS = 40_000

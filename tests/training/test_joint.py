@@ -8,9 +8,16 @@ from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn import DBM, RBM
 from dbn.data import Rows
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import PretrainSettings, pretrain
-from dbn.training.joint import JointSettings, JointTraining, compose, grow, start_at_marginals, train_jointly
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.greedy import PretrainSettings, pretrain
+from dbn.training.generative.joint import (
+    JointSettings,
+    JointTraining,
+    compose,
+    grow,
+    start_at_marginals,
+    train_jointly,
+)
 from dbn.training.session import Session
 
 CHAINS = 40_000

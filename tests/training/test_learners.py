@@ -6,8 +6,8 @@ from planted import SUITS, draw_rows, heavier_mode, learned, recovery
 
 import dbn
 from dbn.data import Rows
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import PretrainSettings, pretrain
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.session import Session
 
 

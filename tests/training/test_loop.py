@@ -6,8 +6,8 @@ from torch import nn
 
 from dbn import RBM, DBNError
 from dbn.data import Rows
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import PretrainSettings, pretrain
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.loop import Monitor, train
 from dbn.training.objective import Objective
 from dbn.training.plan import LoopSettings, Plan, scheduled

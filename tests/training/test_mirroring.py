@@ -4,9 +4,9 @@ from planted import LABELLED, balanced, draw_rows
 
 from dbn import DBN, RBM
 from dbn.data import Rows
-from dbn.training.examples import Examples, Study
-from dbn.training.greedy import PretrainSettings, pretrain
-from dbn.training.mirroring import can_mirror
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.greedy import PretrainSettings, pretrain
+from dbn.training.generative.mirroring import can_mirror
 from dbn.training.session import Session
 
 

@@ -8,11 +8,11 @@ import torch
 
 from dbn import DBM, DBN, RBM, DBNError, DBNWarning
 from dbn.data import Rows, fit_target
+from dbn.data.batches import Examples, Study
 from dbn.models.network import Network
-from dbn.training.centred_network import CentredNetwork
-from dbn.training.examples import Examples, Study
+from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.networks.supervised import FinetuneSettings, class_weights, finetune
 from dbn.training.session import Observer, Session
-from dbn.training.supervised import FinetuneSettings, class_weights, finetune
 from dbn.units import Gaussian
 
 HIDDEN = ["bernoulli", "gaussian", "relu", "spin", {"units": "binomial", "trials": 3}, "categorical"]

@@ -6,11 +6,11 @@ from enumeration import binary_states, dbn_table, random_dbn, randomized, rbm_ta
 from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn.data import Rows
-from dbn.training.contrastive import ContrastiveDivergence, PersistentDivergence
-from dbn.training.examples import Examples, Study
-from dbn.training.learning import LayerSettings
+from dbn.data.batches import Examples, Study
+from dbn.training.generative.updown import UpDown, UpDownSettings, up_down
+from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
 from dbn.training.session import Session
-from dbn.training.updown import UpDown, UpDownSettings, up_down
+from dbn.training.settings import LayerSettings
 
 ROWS = 60_000
 

@@ -1,0 +1,1 @@
+"""The models of a recommender. Users and items are numbers here."""

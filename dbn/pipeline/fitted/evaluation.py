@@ -1,0 +1,168 @@
+"""How good a fitted model is on given rows."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from dbn.data import Dataset, Rows, TargetEncoder
+from dbn.errors import DBNError, warn
+from dbn.inference.likelihood import estimate_likelihood
+from dbn.inference.settings import LikelihoodSettings
+from dbn.models import DBN
+from dbn.pipeline.fitted.parts import Parts
+from dbn.randomness import subsample
+from dbn.ranks import ALONE, Ranks
+from dbn.settings import Count
+
+_MOST_LIKELIHOOD_VALUES = 2**25
+NO_FIRST_RBM = "evaluate.first_rbm needs a stack of two or more RBMs, before any updown or dbm stage."
+
+
+class EvaluateSettings(LikelihoodSettings):
+    split: Literal["auto", "test", "valid", "train"] = "auto"
+    """The rows to measure on. `auto` is the first of test, valid and train that the run has."""
+    likelihood: bool = True
+    """Whether to work out the log-likelihood, which is the slow part."""
+    likelihood_rows: Count = 10_000
+    """The most rows that the log-likelihood is averaged over."""
+    first_rbm: bool = False
+    """Also give the likelihood of a deep belief network's first RBM alone, before any up-down."""
+
+
+def prediction_scores(
+    outputs: Tensor, truth: Tensor, target: TargetEncoder, weights: Any = None
+) -> dict[str, Any]:
+    """`truth` is encoded, and has no gaps. Every figure but a count of rows heeds the rows' `weights`."""
+    average = partial(np.average, axis=0, weights=weights)
+    if target.classes is None:
+        real, errors = target.decode(truth), target.decode(outputs) - target.decode(truth)
+        squares, spread = average(errors**2), average((real - average(real)) ** 2)
+        scores: dict[str, Any] = {"rmse": float(squares.mean() ** 0.5)}
+        if (spread > 0).all():
+            scores["r2"] = float((1 - squares / spread).mean())
+        if target.size > 1:
+            scores["rmse_by_target"] = dict(zip(target.names, (squares**0.5).tolist(), strict=True))
+        return scores
+    predicted, actual = outputs.argmax(1).numpy(), truth.argmax(1).numpy()
+    mass = np.ones(len(actual)) if weights is None else weights
+    sums = ((actual, None), (actual, mass), (predicted, mass), (actual, mass * (predicted == actual)))
+    counts = (np.bincount(labels, each, target.size).tolist() for labels, each in sums)
+    by_class = [
+        {
+            "label": label,
+            "rows": rows,
+            "recall": hits / own if own else None,
+            "precision": hits / said if said else None,
+        }
+        for label, rows, own, said, hits in zip(target.classes.tolist(), *counts, strict=True)
+    ]
+    return {"error": float(average(predicted != actual)), "by_class": by_class}
+
+
+def _predictions(fitted: Parts, rows: Rows, dataset: Dataset) -> dict[str, Any]:
+    target = fitted.target
+    if target is None or dataset.targets is None or not fitted.can_predict:
+        return {}
+    target = target.with_unseen(dataset.targets)
+    truth = target.encode(dataset.targets)
+    known = (~truth.isnan().any(1)).nonzero()[:, 0]
+    if not len(known):
+        return {}
+    rows, weights = rows.select(known), None if dataset.weights is None else dataset.weights[known.numpy()]
+    scored = partial(prediction_scores, truth=truth[known], target=target, weights=weights)
+    scores = scored(fitted.outputs(rows))
+    main = "rmse" if target.classes is None else "error"
+    scores["predicted_by"] = "label units" if fitted.network is None else "fine-tuned network"
+    if fitted.network is not None and fitted.model.classes and fitted.is_generative:
+        scores["error_of_label_units"] = scored(fitted.outputs(rows, None))[main]
+    if fitted.scratch_network is not None:
+        scores[f"{main}_without_pretraining"] = scored(fitted.outputs(rows, "scratch_network"))[main]
+    return scores
+
+
+def _likelihoods(
+    fitted: Parts,
+    rows: Rows,
+    dataset: Dataset,
+    settings: EvaluateSettings,
+    generator: Generator,
+    ranks: Ranks,
+) -> dict[str, Any]:
+    count = min(len(rows), settings.likelihood_rows, max(100, _MOST_LIKELIHOOD_VALUES // rows.width))
+    chosen = subsample(len(rows), count)
+    values, dataset = rows.take(chosen), dataset.subset(chosen.numpy())
+    weights = None if dataset.weights is None else torch.tensor(dataset.weights)
+    # The density is stated in the original units, so that it can be compared with any other model's.
+    shift = float(np.average(fitted.encoder.log_jacobian(dataset.inputs), weights=dataset.weights))
+    model = fitted.model
+    models: dict[str, Any] = {"log_likelihood": model}
+    if settings.first_rbm:
+        if not (isinstance(model, DBN) and model.directed and model.directed[0].is_tied):
+            raise DBNError(NO_FIRST_RBM)
+        models["first_rbm_log_likelihood"] = model.directed[0].to_rbm()
+    results: dict[str, Any] = {}
+    for key, subject in models.items():
+        own = settings if subject is model else settings.model_copy(update={"method": "auto"})
+        try:
+            estimate = estimate_likelihood(subject, values, own, generator, ranks, weights)
+        except DBNError as error:
+            if settings.method != "auto":
+                raise
+            return results | {"no_likelihood": str(error) if subject is model else f"First RBM: {error}"}
+        reverse = estimate.reverse and replace(estimate.reverse, value=estimate.reverse.value + shift)
+        estimate = replace(estimate, value=estimate.value + shift, reverse=reverse)
+        if fitted.data_settings.binarize == "threshold":
+            estimate = replace(estimate, binarization="thresholded at 0.5")
+        results[key] = estimate.to_dict() | {"rows": count}
+        for doubt in estimate.doubts:
+            warn(doubt)
+        if incomplete := int(values.isnan().any(1).sum()):
+            results[key]["incomplete_rows"] = incomplete
+    return results
+
+
+@torch.no_grad()
+def evaluate(
+    fitted: Parts, dataset: Dataset, settings: EvaluateSettings, generator: Generator, ranks: Ranks = ALONE
+) -> dict[str, Any]:
+    rows = fitted.rows_of(dataset)
+    results: dict[str, Any] = {"rows": len(rows)} | _predictions(fitted, rows, dataset)
+    if (coder := fitted.autoencoder) is not None:
+        results["squared_error"] = rows.squared_error(partial(coder.reconstruct, fitted.model))
+    if settings.likelihood and fitted.is_generative:
+        results |= _likelihoods(fitted, rows, dataset, settings, generator, ranks)
+    return results
+
+
+def _likelihood_line(name: str, estimate: dict[str, Any], rows: int) -> str:
+    error = f" ± {estimate['stderr']:.2f}" if estimate["stderr"] else ""
+    notes = [estimate["kind"], estimate["method"], estimate.get("binarization")]
+    if estimate["rows"] < rows:
+        notes.append(f"over a random {estimate['rows']:,} of the {rows:,} rows")
+    if incomplete := estimate.get("incomplete_rows"):
+        notes.append(f"gaps and unseen categories in {incomplete:,} rows are summed out, which raises it")
+    if reverse := estimate.get("reverse"):
+        notes.append(f"reverse AIS gives {reverse['value']:.2f}")
+    return (
+        f"{name}: {estimate['value']:.2f}{error} nats a row ({'; '.join(dict.fromkeys(filter(None, notes)))})"
+    )
+
+
+def summary_lines(results: dict[str, Any]) -> list[str]:
+    """The results as a person would like to read them."""
+    lines = []
+    for key, value in results.items():
+        name = key.replace("_", " ").replace("log likelihood", "log-likelihood")
+        if key.endswith("log_likelihood"):
+            lines.append(_likelihood_line(name, value, results["rows"]))
+        elif key.startswith("error"):
+            lines.append(f"{name}: {value:.2%}")
+        elif isinstance(value, float):
+            lines.append(f"{name}: {value:.5g}")
+        elif isinstance(value, str | int):
+            lines.append(f"{name}: {value}")
+    return lines

@@ -1,0 +1,163 @@
+"""The parts of a trained run on rows, and the passes through them that its answers are made of."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Generator, Tensor
+
+from dbn.data import (
+    Dataset,
+    DataSettings,
+    Encoder,
+    Rows,
+    TargetEncoder,
+    as_dataset,
+    encoder_from_dict,
+    read_dataset,
+)
+from dbn.data.rows import joined
+from dbn.data.sources import series_windows
+from dbn.errors import DBNError, warn
+from dbn.models import Generative
+from dbn.models.autoencoder import Autoencoder
+from dbn.models.network import Network
+from dbn.models.stored import Stored, rebuild, write_parts
+from dbn.modes import plain_modes
+from dbn.pipeline.fitted.base import Trained
+from dbn.pipeline.fitted.encoding import encoded_rows
+from dbn.randomness import given_or_fresh, seeded
+
+_PARTS = ("model", "network", "scratch_network", "autoencoder")
+
+
+@dataclass(eq=False, repr=False)
+class Parts(Trained):
+    model: Generative
+    """The DBN or DBM, which works on encoded rows."""
+    encoder: Encoder
+    target: TargetEncoder | None
+    is_generative: bool = False
+    """Whether `model` has been trained. A run of `finetune` alone only borrows its shape."""
+    network: Network | None = None
+    scratch_network: Network | None = None
+    autoencoder: Autoencoder | None = None
+
+    def __repr__(self) -> str:
+        sizes = "-".join(str(units.size) for units in self.model.layer_units)
+        parts = [
+            f"{type(self.model).__name__} {sizes}",
+            *(n for n in ("network", "autoencoder") if getattr(self, n)),
+        ]
+        return f"<Fitted {', '.join(parts)}>"
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of the columns of `predict_proba`."""
+        return self.target.classes if self.target else None
+
+    @property
+    def query_settings(self) -> DataSettings:
+        """For new rows, which may lack the target: its position would then name an input."""
+        settings = self.data_settings
+        if settings.target is None or self.target is None:
+            return settings
+        return settings.model_copy(update={"target": list(self.target.names)})
+
+    def _is_series(self, data: Any) -> bool:
+        if not (self.config["data"].get("window") and isinstance(data, pd.DataFrame | pd.Series)):
+            return False
+        return not any(str(name).endswith("[t]") for name in pd.DataFrame(data).columns)
+
+    @property
+    def can_predict(self) -> bool:
+        return self.network is not None or bool(self.model.classes and self.is_generative)
+
+    def dataset_of(self, data: Any, targets: Any = None) -> Dataset:
+        if isinstance(data, str | Path):
+            data = read_dataset(data, self.query_settings)
+        elif targets is None and self._is_series(data):
+            data = series_windows(pd.DataFrame(data), self.query_settings)
+        if isinstance(data, pd.DataFrame) and targets is None and self.target:
+            names = self.target.names
+            targets = data[names] if set(names) <= set(data.columns) else None
+        return as_dataset(data, targets)
+
+    def rows_of(self, data: Any) -> Rows:
+        binarize, device = self.config["data"]["binarize"], self.model.reference.device
+        return encoded_rows(self.dataset_of(data), self.encoder, binarize, device)
+
+    def generator(self, seed: int | None, purpose: str) -> Generator:
+        device = self.model.reference.device
+        return given_or_fresh(None, device) if seed is None else seeded(seed, purpose, device=device)
+
+    def require_generative(self, purpose: str) -> None:
+        if not self.is_generative:
+            raise DBNError(f"To {purpose}, a run needs a pretrain or dbm stage, and this one had neither.")
+
+    @plain_modes()
+    def over(self, rows: Rows, function: Callable[[Tensor], Tensor]) -> Tensor:
+        return joined((function(chunk).cpu() for chunk in rows.chunks()), len(rows))
+
+    def feature_chunks(self, rows: Rows, layer: int | None = None) -> Iterator[np.ndarray]:
+        if layer is None and self.autoencoder is not None:
+            features = partial(self.autoencoder.encode, self.model)
+        else:
+            self.require_generative("give features")
+            features = partial(self.model.transform, layer=layer)
+        return (plain_modes()(features)(chunk).cpu().numpy() for chunk in rows.chunks())
+
+    def outputs(self, rows: Rows, source: str | None = "network") -> Tensor:
+        """Class probabilities or standardised targets, from the network named `source` or the label units."""
+        if not self.can_predict:
+            raise DBNError(
+                "This run cannot predict. Train with a target and a finetune stage, or with `labels: true` "
+                "under `model`."
+            )
+        if rows.has_gaps and (blank := int(self.over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
+            message = f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses."
+            warn(message)
+        network = source and getattr(self, source)
+        if not network:
+            return self.over(rows, self.model.predict_proba)
+        if self.classes is None:
+            return self.over(rows, lambda chunk: network.predict(self.model, chunk))
+        return self.over(rows, lambda chunk: network.predict(self.model, chunk).double().softmax(1))
+
+    @property
+    def _modules(self) -> dict[str, Stored]:
+        return {name: part for name in _PARTS if (part := getattr(self, name)) is not None}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no training rows, and opens without a GPU."""
+        return (
+            vars(self)
+            | {name: copy.deepcopy(part).cpu() for name, part in self._modules.items()}
+            | {"sources": None}
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write one .safetensors file, which `dbn.load` opens."""
+        encoders = {"encoder": self.encoder.to_dict(), "target": self.target and self.target.to_dict()}
+        write_parts(path, self._modules, self.facts | encoders | {"is_generative": self.is_generative})
+
+    @classmethod
+    def restored(cls, tensors: dict[str, Tensor], facts: dict[str, Any]) -> Self:
+        return cls(
+            encoder=encoder_from_dict(facts["encoder"]),
+            target=facts["target"] and TargetEncoder.from_dict(facts["target"]),
+            is_generative=facts["is_generative"],
+            **cls.from_facts(facts),
+            **{name: rebuild(name, tensors, facts) for name in facts["parts"]},
+        )
+
+    def to(self, device: torch.device) -> Self:
+        for part in self._modules.values():
+            part.to(device)
+        return self

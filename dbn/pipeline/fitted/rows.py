@@ -1,0 +1,214 @@
+"""A trained model that takes raw data."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from dbn.data import (
+    Rows,
+    load_splits,
+)
+from dbn.data.cells import listed
+from dbn.data.encoders.unseen import score_rows
+from dbn.errors import DBNError, warn
+from dbn.inference.conditional import complete
+from dbn.inference.inputs import as_deep
+from dbn.inference.scores import row_scores
+from dbn.models.checks import as_rows
+from dbn.modes import plain_modes
+from dbn.pipeline.fitted import explanations
+from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
+from dbn.pipeline.fitted.parts import Parts
+from dbn.settings import Auto, Count, Settings
+from dbn.training.settings import SamplerName
+from dbn.validation import validated
+
+
+class SampleSettings(Settings):
+    n: Count = 100
+    """The number of samples. A model with label units shares them out among its labels."""
+    steps: Count = 1000
+    """Gibbs sweeps of each sample's own chain."""
+    temperatures: Count = 1
+    """More than 1 samples by parallel tempering, for models in which plain Gibbs sticks."""
+    method: SamplerName | Auto = "auto"
+    """The sampler. `auto` is Gibbs sampling after annealing, or tempering if there are several temperatures."""
+
+
+class Fitted(Parts):
+    """What `dbn.train` and `dbn.load` return.
+
+    Wherever a method takes `data`, that is a DataFrame, an array, a sparse matrix, a torch Dataset, or
+    the path of a file or folder, in the form that the training data had.
+    """
+
+    def encode(self, data: Any) -> Tensor:
+        """The rows as `model` and `to_sequential()` take them, on the CPU. NaN marks a missing value."""
+        return self.over(self.rows_of(data), lambda chunk: chunk)
+
+    def transform(self, data: Any, *, layer: int | None = None) -> np.ndarray:
+        """The features in hidden layer `layer`, from 1. By default the top one, or an autoencoder's codes."""
+        return np.concatenate(list(self.feature_chunks(self.rows_of(data), layer)))
+
+    @plain_modes()
+    def inverse_transform(self, features: Any, *, layer: int | None = None) -> Any:
+        """The rows that these features lead back to, in the original columns and units."""
+        features = np.array(features) if isinstance(features, pd.DataFrame) else features
+        if layer is None and self.autoencoder is not None:
+            codes = as_rows(features, self.model.layer_units[-1].size, self.model.reference, "code")
+            return self.encoder.decode(self.autoencoder.decode(codes))
+        self.require_generative("map features back")
+        return self.encoder.decode(self.model.inverse_transform(features, layer=layer))
+
+    def predict(self, data: Any) -> np.ndarray:
+        """The original labels, or the targets in their own units: (rows,), or (rows, targets) for several."""
+        outputs = self.outputs(self.rows_of(data))
+        assert self.target is not None
+        predictions = self.target.decode(outputs)
+        return predictions[:, 0] if predictions.shape[1:] == (1,) else predictions
+
+    def predict_proba(self, data: Any) -> np.ndarray:
+        """The probability of each of `classes`, as (rows, classes)."""
+        if self.can_predict and self.classes is None:
+            raise DBNError("This model predicts quantities, which have no class probabilities. Use predict.")
+        return self.outputs(self.rows_of(data)).numpy()
+
+    def label_index(self, label: Any) -> int | None:
+        if label is None:
+            return None
+        if not (self.model.classes and self.target):
+            raise DBNError("To draw a chosen label, train with `labels: true` under `model`.")
+        return self.target.index(label)
+
+    @plain_modes()
+    def sample_encoded(self, n: int, label: Any, means: bool, seed: int | None, **chain: Any) -> Tensor:
+        self.require_generative("sample")
+        settings = validated(SampleSettings, self.stage_settings("sample", **chain, n=n))
+        label, generator = self.label_index(label), self.generator(seed, "sample")
+        return self.model.sample(**settings.model_dump(), label=label, means=means, generator=generator)
+
+    def sample(
+        self,
+        n: int,
+        *,
+        label: Any = None,
+        steps: int | None = None,
+        temperatures: int | None = None,
+        method: str | None = None,
+        means: bool | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """`n` new rows in the original columns and units, of one label if that is given.
+
+        `steps`, `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the visible
+        means in place of drawn states; by default it does if the training data was grey, as means are.
+        """
+        means = self.model.bottom.saw_grey() if means is None else means
+        encoded = self.sample_encoded(
+            n, label, means, seed, steps=steps, temperatures=temperatures, method=method
+        )
+        return self.encoder.decode(encoded, drawn=not means)
+
+    def score_samples(self, data: Any) -> np.ndarray:
+        """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
+        self.require_generative("score rows")
+        dataset = self.dataset_of(data)
+
+        def score(rows: Rows) -> Tensor:
+            return self.over(rows, lambda chunk: row_scores(self.model, chunk))
+
+        return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
+
+    def impute(self, data: Any, *, draws: int | None = None, seed: int | None = 0) -> Any:
+        """A copy of the data with its missing cells filled by their expected values.
+
+        With `draws`, a list of that many copies, each filled by a draw from the model.
+        """
+        self.require_generative("fill gaps")
+        if draws is not None and draws < 1:
+            raise DBNError(f"draws must be at least 1, not {draws}.")
+        inputs = (
+            self.dataset_of(data).inputs if isinstance(data, str | Path) or self._is_series(data) else data
+        )
+        generator = self.generator(seed, "impute")
+
+        def filled(chunk: Tensor) -> Tensor:
+            completed = complete(self.model, chunk, draws=draws, generator=generator)
+            return completed[:, None] if draws is None else completed.transpose(0, 1)
+
+        copies = [
+            self.encoder.fill(inputs, one, drawn=draws is not None)
+            for one in self.over(self.rows_of(inputs), filled).unbind(1)
+        ]
+        return copies[0] if draws is None else copies
+
+    @plain_modes()
+    def evaluate(self, data: Any = None, targets: Any = None, **settings: Any) -> dict[str, Any]:
+        """Errors and likelihood on `data`, or on the run's own held-out rows.
+
+        The keywords are those of the `evaluate` stage.
+        """
+        chosen = validated(EvaluateSettings, self.stage_settings("evaluate", **settings))
+        if data is None:
+            split, dataset = self.own_split(
+                load_splits(self.data_settings, seed=self.config["seed"]), chosen.split
+            )
+            results: dict[str, Any] = {"split": split}
+        else:
+            results, dataset = {}, self.dataset_of(data, targets)
+        results |= evaluate(self, dataset, chosen, self.generator(self.config["seed"], "evaluate"))
+        if self.can_predict and self.target and "predicted_by" not in results:
+            message = f"No row has a value of {listed(self.target.names)}, so predictions are not measured."
+            warn(message)
+        return results
+
+    @plain_modes()
+    def explain(self, data: Any, *, layer: int = 1, top: int = 5) -> pd.DataFrame:
+        """The `top` hidden units that each row switches on. `describe_units` says what they stand for."""
+        self.require_generative("explain rows")
+        return explanations.explain_rows(self.model, self.rows_of(data), layer, top)
+
+    @plain_modes()
+    def describe_units(self, data: Any, *, layer: int = 1, top: int = 5) -> pd.DataFrame:
+        """For each hidden unit, the inputs that it answers to and the rows of `data` that excite it most."""
+        self.require_generative("describe hidden units")
+        return explanations.describe_units(self.model, self.encoder, self.rows_of(data), layer, top)
+
+    @plain_modes()
+    def associations(self, *, seed: int | None = 0) -> pd.DataFrame:
+        """The correlations between the visible variables under the model's own distribution."""
+        self.require_generative("give associations")
+        return explanations.association_table(self.model, self.encoder, self.generator(seed, "associations"))
+
+    def to_sequential(self, *, finetuned: bool | None = None) -> nn.Sequential:
+        """Plain torch.nn layers on the CPU that take `encode(data)`.
+
+        They compute the stack's top features. With `finetuned=True` they are the fine-tuned network, which
+        gives logits or targets in their own units, or else an autoencoder's encoder.
+        """
+        tuned = self.network or (self.autoencoder and self.autoencoder.encoder)
+        if finetuned and not tuned:
+            raise DBNError("This run has no finetune or autoencoder stage. Leave out `finetuned`.")
+        if self.model.name == "dbm" and not (finetuned and tuned and not any(tuned.feedback)):
+            raise DBNError("A DBM's features come from mean field, which plain layers cannot compute.")
+        if not (finetuned and tuned):
+            self.require_generative("export features")
+            if tuned and finetuned is None:
+                warn(
+                    "These layers have the weights from before fine-tuning. Pass finetuned=True for the tuned "
+                    "ones, or finetuned=False to ask for these."
+                )
+            return as_deep(self.model).to_sequential().cpu()
+        layers = tuned.to_sequential().cpu()
+        if self.network and self.target and self.classes is None:
+            head, scale = layers[-1].state_dict(), torch.tensor(self.target.scale)
+            head["weight"].mul_(scale[:, None])
+            head["bias"].mul_(scale).add_(torch.tensor(self.target.mean))
+        return layers
+
+    def recommend(self, *_: Any, **__: Any) -> NoReturn:
+        raise DBNError("This is not a ratings run. Train one with `data.ratings` to recommend items.")

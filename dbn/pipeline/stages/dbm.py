@@ -1,0 +1,30 @@
+"""The `dbm` stage."""
+
+from dbn.errors import DBNError
+from dbn.inference.inputs import as_deep
+from dbn.pipeline.tasks.rows import RowsStage, RowsTask
+from dbn.registry import register
+from dbn.training.generative.joint import JointSettings, train_jointly
+from dbn.training.session import Session
+
+
+@register
+class JointStage(JointSettings, RowsStage):
+    """Make the stack a deep Boltzmann machine, and train its layers jointly."""
+
+    name, repeats = "dbm", True
+
+    def check(self, task: RowsTask, before: list[str]) -> None:
+        self.check_model(task.fitted.model, task.data)
+        if (
+            task.classes
+            and task.start
+            and not task.start.model.classes
+            and before
+            and self.name not in before
+        ):
+            raise DBNError("it must come first, since nothing has trained the new label units before it.")
+
+    def run(self, task: RowsTask, session: Session) -> None:
+        train_jointly(as_deep(task.fitted.model), task.data, self, session)
+        task.fitted.is_generative = True

@@ -1,0 +1,68 @@
+"""The `sample` stage."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dbn.files import write_bytes
+from dbn.inference.inputs import at_most
+from dbn.pipeline.config.stage import Section
+from dbn.pipeline.exports import write_values
+from dbn.pipeline.fitted.rows import SampleSettings
+from dbn.pipeline.tasks.rows import RowsStage, RowsTask
+from dbn.registry import register
+from dbn.report import pictures
+from dbn.report.display import as_table
+from dbn.report.samples import drawn
+from dbn.training.session import Session
+
+_MOST_PICTURES = 400
+_MOST_CSV_COLUMNS = 10_000
+
+
+@register
+class Sample(SampleSettings, RowsStage):
+    """Draw samples into the run folder and the report."""
+
+    name, trains, repeats, needs_density = "sample", False, True, True
+
+    def check(self, task: RowsTask, before: list[str]) -> None:
+        task.fitted.model.check_sample_size(self.n * self.temperatures, self.steps)
+
+    def run(self, task: RowsTask, session: Session) -> None:
+        """The samples come in order of label. Nothing reads them in a run without a folder."""
+        if task.folder is None:
+            return
+        fitted, model = task.fitted, task.fitted.model
+        means = bool(fitted.encoder.image_shape) or model.bottom.saw_grey()
+        labels = (torch.arange(self.n) % model.classes).sort().values if model.classes else None
+        counts = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
+        options = self.model_dump(exclude={"n"}) | {"means": means, "generator": session.own_generator()}
+        encoded = torch.cat([model.sample(n, label=label, **options) for label, n in counts])
+        task.samples, rows = (encoded, labels), fitted.encoder.decode(encoded, drawn=True)
+        if task.display.is_image:
+            write_bytes(
+                pictures.grid(task.display.tiles(at_most(encoded, _MOST_PICTURES))),
+                task.folder / "samples.png",
+            )
+        if task.display.is_image or (isinstance(rows, np.ndarray) and rows.shape[1] > _MOST_CSV_COLUMNS):
+            write_values(rows, task.folder / "samples.npy")
+            return
+        table = as_table(rows)
+        if labels is not None and fitted.target and fitted.classes is not None:
+            table = pd.concat(
+                [table, pd.Series(fitted.classes[labels.numpy()], name=fitted.target.names[0])], axis=1
+            )
+        write_values(table, task.folder / "samples.csv")
+
+    def report(self, task: RowsTask) -> Iterator[Section]:
+        assert task.samples is not None
+        (encoded, labels), classes = task.samples, task.fitted.classes
+        yield (
+            "Samples",
+            drawn(
+                task.display, encoded, None if labels is None or classes is None else classes[labels.numpy()]
+            ),
+        )

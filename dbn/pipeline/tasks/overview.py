@@ -1,0 +1,147 @@
+"""The sections of a report that describe the fitted model as a whole, whichever stages made it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from dbn.data import Dataset, Splits
+from dbn.data.batches import TrainingData
+from dbn.inference.diagnostics import diagnose
+from dbn.inference.inputs import at_most
+from dbn.inference.moments import affordable_samples
+from dbn.pipeline.config.stage import Section
+from dbn.pipeline.fitted.rows import Fitted
+from dbn.randomness import subsample
+from dbn.report.blocks import Block, Table
+from dbn.report.display import Display
+from dbn.report.features import associated_inputs, explained_images, explained_rows, filters, reconstructions
+from dbn.report.learning import diagnostics
+from dbn.report.page import Page
+from dbn.report.predictions import Predictions, predictions
+from dbn.report.samples import ACROSS, drawn, histograms, moving_chains
+from dbn.training.session import Session
+
+_MOST_ROWS, _MOST_VALUES = 1000, 2**22
+_FEWEST_SAMPLES = 100
+_DIAGNOSED_ROWS, _PREDICTED_ROWS = 2000, 10_000
+# Multiplications for the samples behind histograms and associations: enough for 1,000 short chains.
+_PRODUCTS_A_WEIGHT, _LEAST_PRODUCTS, _MOST_PRODUCTS = 1e5, 5e9, 1e11
+
+
+def shown_rows(fitted: Fitted, splits: Splits, *, labelled: bool = False) -> tuple[str, Dataset]:
+    """Some rows of the last `evaluate` stage. Without one, the test rows stay unseen."""
+    results = list(fitted.results.values())
+    split = results[-1]["split"] if results else "valid" if splits.valid else "train"
+    dataset = getattr(splits, split)
+    if labelled:
+        dataset = dataset.subset([] if dataset.targets is None else dataset.targets.notna().all(axis=1))
+    return split, dataset.subset(subsample(len(dataset), _PREDICTED_ROWS))
+
+
+@dataclass
+class Overview:
+    fitted: Fitted
+    splits: Splits
+    data: TrainingData
+    session: Session
+    display: Display
+    samples: tuple[Tensor, Tensor | None] | None
+
+    def page(self) -> Page:
+        fitted, table = self.fitted, self.fitted.encoder.describe()
+        page = Page(self._kind(), [str(units) for units in fitted.model.layer_units], fitted.encoder.notices)
+        page.add(("Predictions", block) for block in self._predictions())
+        if self.display.is_image:
+            page.add([("Features", filters(self.display, self._first_weights()))])
+        if fitted.is_generative:
+            page.add(self._generative())
+            train, valid = (
+                part.inputs.sample(_DIAGNOSED_ROWS) if part else None for part in vars(self.data).values()
+            )
+            found = diagnose(fitted.model, train, valid, self.session.own_generator("report", "diagnostics"))  # type: ignore[arg-type]
+            page.add(("Diagnostics", block) for block in diagnostics(found.to_dict(), self.display.is_image))
+            page.warnings += found.warnings
+        caption = "The units and the scaling that the inputs were given, fitted on the training rows alone."
+        page.add(
+            [
+                (
+                    "Data",
+                    Table(
+                        "Encodings", caption, [name.capitalize() for name in table], table.to_numpy().tolist()
+                    ),
+                )
+            ]
+        )
+        return page
+
+    def _kind(self) -> str:
+        fitted, model = self.fitted, self.fitted.model
+        if not fitted.is_generative:
+            return "A feed-forward network, trained from random weights"
+        kind = "A deep belief network" if len(model.layer_units) > 2 else "A restricted Boltzmann machine"
+        kind = "A deep Boltzmann machine" if model.name == "dbm" else kind
+        labels = f" with {model.classes} label units" if model.classes else ""
+        uses = (("a fine-tuned network", fitted.network), ("an autoencoder", fitted.autoencoder))
+        unrolled = " and ".join(name for name, part in uses if part is not None)
+        return kind + labels + (f", unrolled into {unrolled}" if unrolled else "")
+
+    def _predictions(self) -> Iterator[Block]:
+        fitted, (split, dataset) = self.fitted, shown_rows(self.fitted, self.splits, labelled=True)
+        if not (fitted.can_predict and fitted.target and len(dataset)):
+            return
+        target, rows = fitted.target.with_unseen(dataset.targets), fitted.rows_of(dataset)
+        outputs = [target.encode(dataset.targets), fitted.outputs(rows)]
+        outputs += [fitted.outputs(rows, "scratch_network")] if fitted.scratch_network else []
+        names = target.names if target.classes is None else [str(label) for label in target.classes]
+        plain = [target.decode(one) if target.classes is None else one.argmax(1).numpy() for one in outputs]
+        yield from predictions(Predictions(split, names, *plain))
+
+    def _first_weights(self) -> Tensor:
+        fitted = self.fitted
+        layers = (
+            fitted.model.unrolled() if fitted.is_generative or not fitted.network else fitted.network.linears
+        )
+        return layers[0].weight[:, : fitted.encoder.size]
+
+    def _generative(self) -> Iterator[Section]:
+        fitted, model, display = self.fitted, self.fitted.model, self.display
+        places = subsample(
+            len(self.splits.train), most := min(_MOST_ROWS, max(50, _MOST_VALUES // fitted.encoder.size))
+        )
+        chosen, draws = self.splits.train.subset(places), self._free_samples(most)
+        rows = fitted.rows_of(chosen).tensor()
+        if display.is_image:
+            yield "Samples", moving_chains(display, model, self.session.own_generator("report", "chain"))
+            name, dataset = (
+                ("validation", self.splits.valid) if self.splits.valid else ("training", self.splits.train)
+            )
+            few = fitted.rows_of(dataset.subset(subsample(len(dataset), ACROSS))).tensor()
+            yield "Features", reconstructions(display, model, fitted.autoencoder, few, name)
+            explained = explained_images(display, model, self._first_weights(), rows)
+        else:
+            if self.samples is None:
+                yield "Samples", drawn(display, draws, None)
+            yield "Samples", histograms(display.table(rows), display.table(draws))
+            # A table's index still holds the place that each row had before the split.
+            labels = (chosen.inputs.index if isinstance(chosen.inputs, pd.DataFrame) else places).tolist()
+            names = np.array([str(label + 1 if isinstance(label, int) else label) for label in labels])
+            explained = explained_rows(display, model, rows, names)
+        for block in (*explained, associated_inputs(display, draws)):
+            yield "Explanations", block
+
+    def _free_samples(self, most: int) -> Tensor:
+        """States drawn with no label held, so that labels come in the model's own proportions."""
+        fitted, samples = self.fitted, self.samples
+        is_tempered = fitted.stage_settings("sample").get("temperatures", 1) > 1
+        are_free_states = not (fitted.model.classes or self.display.is_image)
+        if samples and is_tempered and are_free_states and len(samples[0]) >= _FEWEST_SAMPLES:
+            return at_most(samples[0], most)
+        weights = math.prod(fitted.model.undirected().coupling.shape)
+        products = min(max(_PRODUCTS_A_WEIGHT * weights, _LEAST_PRODUCTS), _MOST_PRODUCTS)
+        return affordable_samples(
+            fitted.model, products, most, self.session.own_generator("report", "samples")
+        )

@@ -1,0 +1,179 @@
+"""A run on rows: a table, images, or windows of a series. YAML and the estimators both come through here."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from dbn.data import Encoder, Splits, TargetEncoder, encoder_from_dict, fit_encoder, fit_target, load_splits
+from dbn.devices import check_memory
+from dbn.errors import DBNError
+from dbn.models import DBN, RBM, Generative
+from dbn.models.checks import check_weight_count
+from dbn.pipeline.config.schema import Config
+from dbn.pipeline.config.stage import Stage
+from dbn.pipeline.fitted.encoding import binarized, training_data
+from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.tasks.base import Task
+from dbn.pipeline.tasks.inheritance import (
+    check_start,
+    inherit_dbm,
+    inherit_network,
+    inherit_stack,
+    is_same_target,
+    keep_untied,
+    rbm_to_grow,
+)
+from dbn.pipeline.tasks.overview import Overview
+from dbn.registry import Registry, register
+from dbn.report.display import Display
+from dbn.report.page import Page
+from dbn.storage.migrations import fingerprint_of_rows
+from dbn.training.generative.architecture import ModelSettings, build_stack
+from dbn.training.generative.greedy import start_stack
+from dbn.training.generative.joint import grow, start_at_marginals, untrained_dbm
+from dbn.units import Units, build_units
+
+GENERATIVE_STAGES = {"pretrain", "updown", "dbm"}
+_MOST_COLUMNS_SHOWN = 40
+# A weight, its two moments, its packed copies, its best epoch and its checkpoint, in float32.
+_BYTES_A_WEIGHT = 4 * 7
+
+
+def _target_of(config: Config, splits: Splits) -> TargetEncoder | None:
+    targets = splits.train.targets
+    if not (config.model.labels or "finetune" in config.stage_names):
+        return None
+    if targets is None:
+        user = "model.labels" if config.model.labels else "The finetune stage"
+        raise DBNError(f"{user} needs labels, but the training data has none. Set data.target.")
+    target = fit_target(targets, config.data.task)
+    if config.model.labels and target.classes is None:
+        raise DBNError(
+            "model.labels needs classes, but the target holds quantities. Use a finetune stage without "
+            "label units, or set data.task: classification."
+        )
+    return target
+
+
+@register
+class RowsTask(Task):
+    """Stages learn from `data`, and leave what they make in `fitted`."""
+
+    name, model_settings, stages = "rows", ModelSettings, Registry("stage", "dbn.pipeline.stages")
+    fitted: Fitted
+
+    def load_splits(self) -> Splits:
+        return load_splits(self.config.data, seed=self.config.seed)
+
+    def build(self) -> None:
+        config, start, session = self.config, self.start, self.session
+        target = _target_of(config, self.splits)
+        if start:
+            check_start(start, config, self.splits, target)
+        encoder, network = self._encoder(), None
+        if start and start.network and session.format_version > 1:
+            network, target = inherit_network(start, config, self.splits, target)
+        learned = target if config.model.labels or "finetune" in config.stage_names else None
+        self._grey = self.data = training_data(
+            self.splits, encoder, learned, config.data.binarize, session.device
+        )
+        if config.data.binarize == "sample":
+            self.data = self.data.map_inputs(lambda rows: binarized(rows, encoder, session.data_noise))
+        self.classes = target.size if target and config.model.labels else 0
+        self.stack: list[RBM] = []
+        self.kept = 0
+        """How many of the stack's RBMs come from another run."""
+        self.samples: tuple[Tensor, Tensor | None] | None = None
+        """The encoded rows of the last `sample` stage, and their label indices."""
+        model = self._first_model(build_units(encoder.units), target)
+        self.fitted = Fitted(model, encoder, target, start is not None, network, config=config.to_dict())
+
+    def _encoder(self) -> Encoder:
+        if "encoder" in self.earlier:
+            return encoder_from_dict(self.earlier["encoder"])
+        if self.start:
+            return self.start.encoder
+        inputs, visible = self.splits.train.inputs, self.config.model.visible
+        return fit_encoder(
+            inputs, visible=visible, settings=self.config.data, format_version=self.session.format_version
+        )
+
+    def fingerprint(self) -> str:
+        return fingerprint_of_rows(self._grey.train)
+
+    def resumable(self) -> dict[str, Any]:
+        return super().resumable() | {"encoder": self.fitted.encoder.to_dict()}
+
+    def _first_model(self, visible: Units, target: TargetEncoder | None) -> Generative:
+        settings, names, source = self.config.model, self.config.stage_names, self.start and self.start.model
+        generator, place = self.session.shared_generator("weights"), (self.session.device, torch.float32)
+        hidden = (
+            source.layer_units[1:]
+            if source and settings.hidden == "auto"
+            else settings.hidden_units(visible.size)
+        )
+        weights = sum(lower.size * upper.size for lower, upper in pairwise([visible, *hidden]))
+        check_weight_count(weights)
+        check_memory(_BYTES_A_WEIGHT * weights, self.session.device, "Training the layers of model.hidden")
+        same_labels = bool(source and source.classes and self.classes) and is_same_target(
+            self.start.target, target
+        )
+        if source and source.name == "dbm":
+            return inherit_dbm(source, hidden, names, same_labels, settings.labels).to(*place)
+        dbm = untrained_dbm(visible, hidden, self.classes, generator).to(*place) if "dbm" in names else None
+        if dbm and source:
+            grow(dbm, rbm_to_grow(source, hidden, names).to(*place), self.data.train)
+            return dbm
+        self.stack = [rbm.to(*place) for rbm in build_stack(visible, hidden, self.classes, generator)]
+        if source:
+            self.kept = inherit_stack(source, self.stack, same_labels)
+            if self.kept < len(self.stack) and names[0] != "pretrain":
+                raise DBNError(
+                    f"Layer {self.kept + 1} is not in model.start_from, so pretrain must come first."
+                )
+        elif "pretrain" not in names:
+            if dbm:
+                start_at_marginals(dbm, self.data.train)
+            else:
+                start_stack(self.stack, self.data.train, self.classes)
+        return dbm or self.assembled()
+
+    def assembled(self) -> DBN:
+        net = DBN.from_rbms(self.stack, labels=bool(self.classes))
+        if self.start:
+            keep_untied(net, self.start.model, self.kept)
+        return net.to(self.session.device)
+
+    def introduction(self) -> str:
+        encoder, model = self.fitted.encoder, self.fitted.model
+        labels = f", with {model.classes} label units" if model.classes else ""
+        columns = encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN)
+        layers = f"{type(model).__name__}: {' -> '.join(map(str, model.layer_units))}{labels}."
+        return "\n".join([columns, *(f"note: {notice}" for notice in encoder.notices), layers])
+
+    @cached_property
+    def display(self) -> Display:
+        return Display(self.fitted.encoder, self.data.train.inputs.sample(200))
+
+    def page(self) -> Page:
+        return Overview(self.fitted, self.splits, self.data, self.session, self.display, self.samples).page()
+
+
+class RowsStage(Stage):
+    registry = RowsTask.stages
+    needs_density: ClassVar[bool] = False
+    """Whether a stage that trains the generative model must come before it."""
+    needs_dbn: ClassVar[bool] = False
+    """Whether it cannot work on a DBM."""
+
+    def order_problem(self, before: list[str], config: Config) -> str | None:
+        if self.needs_dbn and "dbm" in config.stage_names:
+            return "contradicts the dbm stage: it needs a deep belief network, and a run holds either that or a DBM"
+        if self.name in GENERATIVE_STAGES and {"finetune", "autoencoder"} & set(before):
+            return "must come before finetune and autoencoder, which are unrolled from its result"
+        if self.needs_density and not (config.model.start_from or GENERATIVE_STAGES & set(before)):
+            return "needs a trained generative model: put pretrain before it"
+        return None

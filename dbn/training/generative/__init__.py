@@ -1,0 +1,1 @@
+"""Training a stack, a DBN and a DBM as densities."""

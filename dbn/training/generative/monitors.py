@@ -1,0 +1,105 @@
+"""The figures on the learning curves of generative training.
+
+Each is measured on the same rows with the same noise every time, so a curve moves only with the model.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.data.batches import Examples, TrainingData
+from dbn.inference.likelihood import estimate_likelihood
+from dbn.inference.settings import LikelihoodSettings
+from dbn.models import DBN, RBM, Generative, Model
+from dbn.training.callbacks import Monitor
+from dbn.training.learners.base import Learner
+from dbn.training.session import Session
+
+_CURVE_ROWS = 300
+_VALIDATION_ROWS = 2000
+_HIDDEN_SHARE = 0.05
+_BURN_IN, _DRAWS = 2, 6
+_QUICK_LIKELIHOOD = LikelihoodSettings(runs=50, temperatures=2000, reverse_rows=0)
+
+
+def pseudo_likelihood(rbm: RBM, rows: Tensor, generator: Generator) -> Tensor:
+    """A proxy for the likelihood: log p(a random 5% of a row's variables | the rest), in nats a variable.
+
+    Word counts have no such conditional, so they get log p(half of the words | the other half) a word.
+    """
+    layer, model = rbm.visible, rbm.bipartite()
+    if layer.units.has_lengths:
+        seen = torch.binomial(rows.nan_to_num().round(), torch.full_like(rows, 0.5), generator=generator)
+        unseen = rows.nan_to_num().round() - seen
+        field = model.visible_field(model.hidden_mean(layer.standardize(2 * seen)))
+        return layer.units.like(unseen).log_probability(unseen, field) / unseen.sum(1).mean()
+    variables = len(layer.units.variables)
+    variable = torch.arange(variables).repeat_interleave(torch.tensor(layer.units.variables)).to(rows.device)
+    count = math.ceil(_HIDDEN_SHARE * variables)
+    order = torch.rand(len(rows), variables, generator=generator, device=rows.device)
+    hidden_cells = (order <= order.kthvalue(count, 1, keepdim=True).values)[:, variable]
+    standard = layer.standardize(rows)
+    clamp, truth = standard.masked_fill(hidden_cells, math.nan), standard.masked_fill(~hidden_cells, math.nan)
+    start = torch.where(clamp.isnan(), layer.standard_mean, clamp)
+    hidden, scores = model.hidden.sample(model.hidden_field(start), generator), []
+    for sweep in range(_BURN_IN + _DRAWS):
+        _, hidden, _ = model.gibbs_from_hidden(hidden, 1, generator, clamp)
+        if sweep >= _BURN_IN:
+            scores.append(layer.units.log_probability(truth, model.visible_field(hidden)))
+    score = torch.stack(scores).logsumexp(0) - math.log(_DRAWS) + layer.log_jacobian(truth)
+    return score / count
+
+
+def _label_error(model: Generative, valid: Examples | None) -> Callable[[], dict[str, float]] | None:
+    """Measures the share of labelled validation rows that the model's label units get wrong, if it can."""
+    if not (model.classes and valid and (labelled := valid.labelled())):
+        return None
+
+    def measure() -> dict[str, float]:
+        batch = labelled.sample(_VALIDATION_ROWS)
+        wrong = model.predict_proba(batch.values).argmax(1) != batch.visible[:, -model.classes :].argmax(1)
+        return {"valid_error": batch.mean(wrong.to(batch.values)).item()}
+
+    return measure
+
+
+def _likelihood(model: Model, data: TrainingData, classes: int, generator: Generator) -> dict[str, float]:
+    batch = (data.valid or data.train).for_labels(classes).sample(_VALIDATION_ROWS)
+    estimate = estimate_likelihood(model, batch.visible, _QUICK_LIKELIHOOD, generator, weights=batch.weight)
+    return {f"{'valid' if data.valid else 'train'}_likelihood": estimate.value}
+
+
+def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monitor:
+    rbm, settings, classes = learner.model, learner.settings, learner.role.classes
+    error = _label_error(DBN([], rbm, classes), data.valid)
+    splits = {"train": (data.train, _CURVE_ROWS)}
+    if data.valid:
+        splits["valid"] = data.valid, _VALIDATION_ROWS if settings.patience else _CURVE_ROWS
+
+    def measure() -> dict[str, float]:
+        figures = {}
+        if settings.track == "likelihood":
+            figures = _likelihood(rbm, data, classes, session.own_generator("curve", list(splits)[-1]))
+        for split, (examples, count) in () if figures else splits.items():
+            batch = examples.sample(count)
+            scores = pseudo_likelihood(rbm, batch.visible, session.own_generator("curve", split))
+            figures[f"{split}_pseudo_likelihood"] = batch.mean(scores).item()
+        return figures | (error() if error else {})
+
+    if learner.needs_labels and error:
+        return Monitor(measure, "valid_error", higher_is_better=False)
+    return Monitor(measure, f"valid_{settings.track}" if data.valid else None)
+
+
+def deep_monitor(model: Generative, data: TrainingData, track: str, session: Session) -> Monitor:
+    """The label error, if there are label units, and with `track: likelihood` the likelihood bound."""
+    error = _label_error(model, data.valid)
+    if track != "likelihood":
+        return Monitor(error, "valid_error", higher_is_better=False) if error else Monitor()
+
+    def measure() -> dict[str, float]:
+        return (error() if error else {}) | _likelihood(model, data, 0, session.own_generator("curve"))
+
+    return Monitor(measure, "valid_likelihood" if data.valid else None)

@@ -1,0 +1,1 @@
+"""The parts of a contrastive update that are worked out by hand."""

@@ -1,0 +1,90 @@
+"""The likelihood gradient of a chain of layers, from data states and model states.
+
+Centering (Montavon and Müller 2012) measures each layer from its running mean. The step is taken in
+those coordinates and then turned back, so the stored parameters stay ordinary ones, and moving an
+offset never changes the distribution.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dbn import kernels
+from dbn.couplings import Coupling
+from dbn.training.optimizer import Optimizer
+
+OFFSET_RATE = 0.01
+
+
+class Statistics:
+    """The states or means of each layer, in the data or in the model's chains, and a weight for each row."""
+
+    def __init__(self, layers: Sequence[Tensor], weight: Tensor | None = None) -> None:
+        self.layers = layers
+        self.weighted = layers if weight is None else [states * weight[:, None] for states in layers]
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """Pulls the mean of each unit in the last layer towards `target`."""
+
+    target: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Of some further objective, in the parameters of an RBM."""
+
+    weight: Sequence[kernels.Outer]
+    biases: Tensor
+    """The visible ones, then the hidden ones."""
+
+
+def ascend_likelihood(
+    couplings: Sequence[Coupling],
+    biases: Sequence[Tensor],
+    data: Statistics,
+    chains: Statistics,
+    optimizer: Optimizer,
+    offsets: dict[str, Tensor] | None,
+    sparsity: Sparsity | None = None,
+    extra: Gradient | None = None,
+) -> None:
+    """One update. The running means live in `offsets`, as "offset0" and so on; None turns centering off."""
+    sizes = [len(bias) for bias in biases]
+    means = optimizer.ranks.average(
+        torch.cat([states.mean(0) for states in (*data.weighted, *chains.weighted)])
+    )
+    data_mean, chain_mean = means.chunk(2)
+    difference = data_mean - chain_mean
+    if extra:
+        difference += optimizer.ranks.average(extra.biases)
+    data_means, differences = data_mean.split(sizes), difference.split(sizes)
+    centres = []
+    if offsets is not None:
+        for layer, mean in enumerate(data_means):
+            if f"offset{layer}" not in offsets:
+                offsets[f"offset{layer}"] = mean.clone()
+            centres.append(offsets[f"offset{layer}"].lerp_(mean, OFFSET_RATE))
+    for layer, coupling in enumerate(couplings):
+        above = layer + 1
+        terms = [
+            kernels.Outer(data.layers[layer], data.weighted[above], 1 / len(data.layers[0])),
+            kernels.Outer(chains.layers[layer], chains.weighted[above], -1 / len(chains.layers[0])),
+            *(extra.weight if extra else ()),
+        ]
+        if centres:
+            lower = torch.stack([centres[layer], differences[layer]])
+            terms.append(kernels.Outer(lower, torch.stack([differences[above], centres[above]]), -1.0))
+        if shifts := optimizer.ascend_coupling(
+            coupling, terms, (centres[layer], centres[above]) if centres else None
+        ):
+            biases[layer].sub_(shifts[0])
+            biases[above].sub_(shifts[1])
+    if sparsity:
+        differences[-1].add_(sparsity.target - data_means[-1], alpha=sparsity.cost)
+    for bias, difference in zip(biases, differences, strict=True):
+        optimizer.ascend(bias, difference, is_averaged=True)

@@ -1,0 +1,1 @@
+"""How one RBM learns from a batch: one learner a file."""

@@ -1,0 +1,138 @@
+"""What a learner supplies, and what it is told about its RBM."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.data.batches import Batch
+from dbn.data.dataset import as_weights
+from dbn.errors import DBNError
+from dbn.inference.inputs import checked_rows
+from dbn.modes import plain_modes
+from dbn.randomness import given_or_fresh
+from dbn.ranks import ALONE, Ranks
+from dbn.registry import METHODS, Named
+from dbn.training.gradients.real_units import Deviation, keep_normalizable
+from dbn.training.objective import Objective
+from dbn.training.optimizer import Optimizer
+from dbn.training.plan import scheduled
+from dbn.units import Units
+
+
+@dataclass(frozen=True)
+class LayerRole:
+    """An RBM's place in its model, and what its data is like."""
+
+    classes: int = 0
+    """The number of label units that end its visible layer."""
+    has_gaps: bool = False
+    has_unlabelled: bool = False
+    is_grey: bool = False
+    """Whether the inputs lie between the states of the visible units, as probabilities do."""
+    for_dbm: bool = False
+    is_sampled: bool = True
+    """Whether the RBM serves as a density, as a top one does, or only to give features."""
+    is_new: bool = False
+    batch_size: int = 0
+    """Over all processes; 0 if it is not known."""
+    ranks: Ranks = ALONE
+
+
+def is_grey(units: Units, rows: Tensor) -> bool:
+    return not units.is_real and not units.is_state(rows).all()
+
+
+class Learner(Objective, Named):
+    """Trains `self.model`, an RBM. A learner needs a `name` and `losses`.
+
+    Examples
+    --------
+    >>> class Reconstruction(Learner):
+    ...     name = "reconstruction"
+    ...     def losses(self, batch, generator):
+    ...         back = self.model.visible_mean(self.model.hidden_mean(batch.visible))
+    ...         return (back - batch.visible).square().sum(1)
+    """
+
+    registry = METHODS
+    reads: tuple[str, ...] = ()
+    """The settings that have an effect on it, among those that only some methods heed."""
+    takes_gaps = takes_unlabelled = False
+    needs_labels = False
+    """Whether it gives up likelihood for the sake of the labels."""
+
+    def __init__(self, model: Any, settings: Any, role: LayerRole) -> None:
+        super().__init__(model)
+        self.settings, self.role, self.deviation = settings, role, None
+        if model.visible.is_real and getattr(settings, "min_deviation", None):
+            self.deviation = Deviation(model.visible, settings.min_deviation, squeezes=role.is_new)
+            self.settles_at = self.deviation.settles_at
+
+    @property
+    def gibbs_steps(self) -> int:
+        return scheduled(self.settings.gibbs_steps, self.progress)
+
+    def objection(self) -> str | None:
+        """Why this learner does not suit the RBM's units, if it does not."""
+        return None
+
+    def check(self) -> None:
+        role = self.role
+        if role.has_gaps and self.model.visible.units.has_lengths:
+            reason: str | None = "word counts cannot have missing values"
+        elif role.for_dbm and self.name != "cd":
+            reason = "a DBM's RBMs are pretrained with doubled inputs, which only cd can do"
+        elif self.settings.sparsity_target is not None and "sparsity_target" not in self.reads:
+            reason = "sparsity_target works only with a sampler, such as cd or pcd"
+        elif self.needs_labels and not role.classes:
+            reason = (
+                "it needs label units, which only the top RBM has, and only with `labels: true` under `model`"
+            )
+        elif (role.has_gaps and not self.takes_gaps) or (role.has_unlabelled and not self.takes_unlabelled):
+            reason = "the data has missing values (NaN) or labels, which cd, pcd and tempering can learn from"
+        else:
+            reason = self.objection()
+        if reason:
+            raise DBNError(f"method {self.name} does not suit this RBM: {reason}.")
+
+    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+        super().step(batch, optimizer, generator)
+        if self.deviation:
+            self.deviation.limit(self.progress)
+        keep_normalizable(self.model)
+
+    def loss(self, batch: Any, *, sample_weight: Any = None, generator: Generator | None = None) -> Tensor:
+        """A scalar whose gradient is this learner's, for your own optimizer to descend.
+
+        `batch` is (rows, visible), with any one-hot labels as its last columns. Each call moves the chains
+        on. For a sampler the value is a gap between free energies, which says little about the fit.
+        """
+        rbm, classes = self.model, self.role.classes
+        generator = given_or_fresh(generator, rbm.weight.device)
+        with plain_modes():
+            rows = checked_rows(
+                rbm,
+                batch[0]
+                if isinstance(batch, list) and len(batch) == 1 and torch.is_tensor(batch[0])
+                else batch,
+            )
+            weight = (
+                None if sample_weight is None else torch.tensor(as_weights(sample_weight, len(rows))).to(rows)
+            )
+            values, labels = rows.split([rows.shape[1] - classes, classes], 1)
+            gaps = bool(values.isnan().any()), bool(labels.isnan().any())
+            self.role = replace(
+                self.role, has_gaps=gaps[0], has_unlabelled=gaps[1], is_grey=is_grey(rbm.visible.units, rows)
+            )
+            self.check()
+            if not rbm.visible.has_seen_data:
+                rbm.visible.remember(rows, weight)
+            keep_normalizable(rbm)
+        weight = None if weight is None else weight / weight.mean()
+        with torch.autocast(rows.device.type, enabled=False):
+            return self.mean_loss(Batch(values, labels if classes else None, weight, None, *gaps), generator)
+
+
+LENGTHS = "multinomial units have another log Z for each row length; use cd or pcd"

@@ -1,0 +1,1 @@
+"""Training a model that has been unrolled into a feed-forward network."""

@@ -1,0 +1,260 @@
+"""Fine-tuning: the unrolled stack learns to predict the target."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Generator, Tensor
+
+from dbn.data.batches import Batch, Examples, TrainingData
+from dbn.data.encoders.targets import TargetEncoder
+from dbn.data.rows import Rows
+from dbn.errors import DBNError, warn
+from dbn.models import Generative
+from dbn.models.network import Network
+from dbn.settings import Fraction, Positive, Whole
+from dbn.training.callbacks import Monitor
+from dbn.training.loop import train
+from dbn.training.networks.backpropagation import NetworkObjective
+from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.optimizer import Optimizer
+from dbn.training.plan import PRIOR, LoopSettings, Plan
+from dbn.training.session import Session
+
+ROWS_TO_SELECT_ON = 100
+"""Fewer validation rows than this pick a worse epoch than the last one, on average."""
+_CURVE_ROWS = 1000
+_VALIDATION_ROWS = 10_000
+_VARIANCE_UPDATE = 0.05
+_LEAST_VARIANCE = 0.01
+_TOLERATED_IMBALANCE = 4
+_LARGEST_AUTO_WEIGHT = 25
+_CONSTANT_BELOW = 0.01
+
+
+class FinetuneSettings(LoopSettings):
+    dropout: Fraction = 0.0
+    """The share of hidden units left out of each update."""
+    input_dropout: Fraction = 0.0
+    """The share of inputs left out of each update."""
+    class_weight: Literal["auto", "balanced", "none"] | dict[str | int | float, Positive] = "auto"
+    """A weight for each label; `balanced` evens the classes out, and `auto` lifts only the rare ones."""
+    warmup_epochs: Whole = 0
+    """Epochs that train the head alone, before the others."""
+    frozen_layers: Whole = 0
+    """How many hidden layers, from the bottom, keep their weights."""
+    pretrained: bool = True
+    """Start from the generative model's weights; false starts from random ones."""
+    compare: bool = False
+    """Also train the same network from random weights, to show what pretraining bought."""
+
+
+def class_weights(counts: Tensor, target: TargetEncoder, settings: FinetuneSettings) -> Tensor:
+    """The weight of a row of each class, given their counts. The mean over the rows is 1."""
+    choice, weights = settings.class_weight, torch.ones_like(counts)
+    if isinstance(choice, dict):
+        for label, weight in choice.items():
+            weights[target.index(label)] = weight
+    elif choice == "balanced":
+        weights = 1 / torch.where(counts > 0, counts, 1)
+    elif choice == "auto":
+        weights = (counts.max() / (_TOLERATED_IMBALANCE * counts)).clamp(1, _LARGEST_AUTO_WEIGHT)
+    return weights * counts.sum() / (weights @ counts)
+
+
+def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettings) -> None:
+    """Refuse settings that do not suit a model of `depth` hidden layers, or the target."""
+    if settings.frozen_layers > depth:
+        raise DBNError(
+            f"finetune.frozen_layers is {settings.frozen_layers}, for a model of {depth} hidden layers."
+        )
+    if target.classes is None and settings.class_weight not in ("auto", "none"):
+        raise DBNError("finetune.class_weight needs classes, but the target is a quantity. Leave it out.")
+    if isinstance(settings.class_weight, dict):
+        for label in settings.class_weight:
+            try:
+                target.index(label)
+            except DBNError as error:
+                raise DBNError(f"finetune.class_weight: {error}") from error
+
+
+class _Prediction(NetworkObjective):
+    """`weights` are those of the classes, and None for regression."""
+
+    def __init__(
+        self, model: CentredNetwork, settings: FinetuneSettings, weights: Tensor | None, *, may_round: bool
+    ) -> None:
+        super().__init__(model, may_round=may_round)
+        self.settings, self.weights = settings, weights
+
+    def _cross_entropy(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return -(outputs.log_softmax(1) * (batch.target * self.weights)).sum(1)  # type: ignore[operator]
+
+    def losses(self, batch: Batch, generator: Generator) -> Tensor:
+        settings = self.settings
+        outputs = self.model(batch.values, settings.dropout, settings.input_dropout, generator, self.product)
+        if self.weights is not None:
+            return self._cross_entropy(outputs, batch)
+        # A Gaussian likelihood at the residuals' own variance. Weight decay then weighs more when the
+        # target is noisy and less when it is clean, so that one default suits both.
+        squares = (outputs - batch.target).square()
+        variance = self.state.setdefault("variance", torch.ones_like(squares[0]))
+        self.state["squares"] = batch.mean(squares.detach())
+        return (squares / (2 * variance.clamp(min=_LEAST_VARIANCE))).sum(1)
+
+    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+        super().step(batch, optimizer, generator)
+        if self.weights is None:
+            self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
+
+    def figures(self, split: str, batch: Any) -> dict[str, float]:
+        outputs, targets = self.model(batch.values), batch.target
+        if self.weights is None:
+            figures = {"loss": (outputs - targets).square().sum(1) / 2}
+        else:
+            figures = {
+                "loss": self._cross_entropy(outputs, batch),
+                "error": (outputs.argmax(1) != targets.argmax(1)).to(outputs),
+                "brier": (outputs.softmax(1) - targets).square().sum(1) * (targets @ self.weights),
+            }
+        return {f"{split}_{name}": batch.mean(values).item() for name, values in figures.items()}
+
+    def _effective_rows(self, batch: Any) -> int:
+        """Fewer than there are, if a few rows, such as those of a rare class, carry much of the weight."""
+        weights = batch.weighted(
+            torch.ones_like(batch.values[:, 0]) if self.weights is None else batch.target @ self.weights
+        )
+        return round((weights.sum().square() / weights.square().sum()).item())
+
+    def monitor(self, data: TrainingData, session: Session) -> Monitor:
+        samples = {"valid": data.valid.sample(_VALIDATION_ROWS)} if data.valid else {}
+        if session.curve_points:
+            samples["train"] = data.train.sample(_CURVE_ROWS)
+
+        def measure() -> dict[str, float]:
+            return {k: v for split, batch in samples.items() for k, v in self.figures(split, batch).items()}
+
+        # The error moves in steps, and the loss rises with confidence while the error still falls.
+        watch = "valid_loss" if self.weights is None else "valid_brier"
+        enough = bool(data.valid) and self._effective_rows(samples["valid"]) >= ROWS_TO_SELECT_ON
+        return Monitor(measure, watch if data.valid else None, higher_is_better=False, keeps_best=enough)
+
+
+def _centred(network: Network, rows: Rows, session: Session) -> CentredNetwork:
+    chosen = rows.subsample(_CURVE_ROWS)
+    if session.format_version == 1:
+        # Those checkpoints hold biases that are measured from the means of evenly spaced rows.
+        chosen = torch.arange(len(chosen)) * len(rows) // len(chosen)
+    return CentredNetwork(network, rows.take(chosen))
+
+
+def _fit(
+    name: str,
+    network: Network,
+    generative: Generative,
+    data: TrainingData,
+    target: TargetEncoder,
+    settings: FinetuneSettings,
+    session: Session,
+) -> None:
+    def prepared(rows: Rows) -> Rows:
+        if not (rows.has_gaps or any(network.feedback)):
+            return rows
+        inputs = rows.map(partial(network.inputs, generative), network.n_inputs + sum(network.feedback))
+        # Mean field costs as much as the update that it feeds.
+        return inputs.cached(is_costly=any(network.feedback))
+
+    data, weights = data.map_inputs(prepared), None
+    if target.classes is not None:
+        labels: Any = data.train.targets
+        counts = labels.sum(0) if data.train.weights is None else data.train.weights @ labels
+        weights = class_weights(counts, target, settings)
+    rate = min(0.01, 0.12 / math.sqrt(max(max(layer.weight.shape) for layer in network.linears)))
+    prior = 10 * PRIOR if weights is None else PRIOR
+    plan = settings.plan(data.train, updates=4000, adam_rate=rate, momentum_rate=0.02, prior=prior)
+    centred = _centred(network, data.train.inputs, session)
+
+    def run(phase: str, plan: Plan, frozen: int) -> None:
+        network.layers[:frozen].requires_grad_(False)
+        objective = _Prediction(centred, settings, weights, may_round=not generative.layer_units[0].is_real)
+        train(phase, objective, data.train, plan, session, objective.monitor(data, session))
+        network.requires_grad_(True)
+
+    if settings.warmup_epochs:
+        warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
+        run(f"{name} warm-up", warmup, len(network.hidden_units))
+    run(name, plan, settings.frozen_layers)
+    centred.release()
+
+
+def _from_scratch(generative: Generative, outputs: int, session: Session) -> Network:
+    """It has no feedback, which would bring in what a DBM has learned."""
+    visible, *hidden = generative.layer_units
+    network = Network(visible.size, hidden, outputs).to(generative.reference)
+    network.randomize(session.shared_generator("weights"))
+    return network
+
+
+def _warn_if_constant(
+    network: Network, generative: Generative, examples: Examples, target: TargetEncoder
+) -> None:
+    batch: Any = examples.sample(_VALIDATION_ROWS)
+    inputs, targets = network.inputs(generative, batch.values), batch.target
+    if bool((targets == targets[0]).all()):
+        return
+    outputs = network(inputs)
+    if target.classes is None:
+        if outputs.std(0).max() >= _CONSTANT_BELOW:
+            return
+    elif len(outputs.argmax(1).unique()) > 1:
+        return
+    shares = targets.mean(0)
+    if bool((inputs == inputs[0]).all()):
+        cause = "all rows have the same inputs. Check which columns are used"
+    elif network.features(inputs).std(0).max() < _CONSTANT_BELOW:
+        cause = (
+            "the top layer is dead or saturated, so it is the same for every row. Lower learning_rate and "
+            "weight_decay under pretrain and finetune, or use fewer layers"
+        )
+    elif target.classes is not None and shares.max() > 1.5 / target.size:
+        cause = f"{shares.max():.0%} of the rows have one label. Set class_weight: balanced"
+    else:
+        cause = (
+            "it found nothing in the inputs that tells the target. Raise the fine-tuning epochs, or leave "
+            "learning_rate and weight_decay at auto"
+        )
+    warn(f"The network predicts the same for every training row, because {cause}.")
+
+
+@torch.no_grad()
+def finetune(
+    generative: Generative,
+    data: TrainingData,
+    target: TargetEncoder,
+    settings: FinetuneSettings,
+    session: Session,
+    start: Network | None = None,
+) -> tuple[Network, Network | None]:
+    """The trained network and, with `compare`, its twin from random weights. `generative` is unchanged.
+
+    It goes on from `start` if that is given. Rows without a label are skipped. With enough validation rows,
+    or `patience`, the best epoch is kept.
+    """
+    data = data.map(Examples.labelled)
+    if not len(data.train):
+        raise DBNError("Fine-tuning needs labelled rows, but no training row has a target.")
+    if settings.pretrained:
+        network = start or Network.unrolled(generative, target.size)
+    else:
+        network = _from_scratch(generative, target.size, session)
+    _fit("network", network, generative, data, target, settings, session)
+    _warn_if_constant(network, generative, data.train, target)
+    if not (settings.compare and settings.pretrained):
+        return network, None
+    twin = _from_scratch(generative, target.size, session)
+    # Frozen random layers would make a rival that is too easy to beat.
+    unfrozen = settings.model_copy(update={"frozen_layers": 0})
+    _fit("from scratch", twin, generative, data, target, unfrozen, session)
+    return network, twin
