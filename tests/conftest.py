@@ -21,3 +21,16 @@ def kernel_path(request):
 @pytest.fixture
 def generator():
     return torch.Generator().manual_seed(0)
+
+
+@pytest.fixture
+def own_names():
+    """Whatever a test registers is forgotten afterwards."""
+    from dbn.couplings import COUPLINGS
+    from dbn.pipeline.tasks.rows import RowsTask
+    from dbn.registry import FAMILIES, METHODS
+
+    before = {one: dict(one.classes) for one in (FAMILIES, METHODS, COUPLINGS, RowsTask.stages)}
+    yield
+    for registry, classes in before.items():
+        registry.registered = classes
