@@ -5,7 +5,7 @@ from enumeration import random_rbm, rbm_table, two_modes
 
 from dbn import RBM
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
 from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.session import Session
 
@@ -41,20 +41,20 @@ def draw_rows(rbm, count, generator):
     """Exact samples: hidden states from their enumerated marginal, then the visible units given them."""
     if not rbm.visible.is_real:
         return rbm_table(rbm).draw(count, generator).float()
-    maths = rbm.bipartite().detached()
-    hidden = maths.hidden.states(torch.arange(maths.hidden.state_count)).float()
+    model = rbm.bipartite().detached()
+    hidden = model.hidden.states(torch.arange(model.hidden.state_count)).float()
     chosen = torch.multinomial(
-        (-maths.swapped().free_energy(hidden)).softmax(0), count, True, generator=generator
+        (-model.swapped().free_energy(hidden)).softmax(0), count, True, generator=generator
     )
-    return rbm.visible.restore(maths.visible.sample(maths.visible_field(hidden[chosen]), generator)).detach()
+    return rbm.visible.restore(model.visible.sample(model.visible_field(hidden[chosen]), generator)).detach()
 
 
 def learned(rows, visible, n_hidden, classes=0, seed=0, **settings):
     rbm = RBM(rows.shape[1], n_hidden, visible=visible, generator=torch.Generator().manual_seed(seed))
     width = rows.shape[1] - classes
     examples = Examples(Rows.of(rows[:, :width].contiguous()), rows[:, width:] if classes else None)
-    session = Session(seed, draws_curves=False)
-    pretrain([rbm], Study(examples), PretrainSettings(**settings), session, classes=classes)
+    session = Session(seed, curve_points=0)
+    pretrain([rbm], TrainingData(examples), PretrainSettings(**settings), session, classes=classes)
     return rbm
 
 
