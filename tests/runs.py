@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from click.testing import CliRunner
 from safetensors.torch import load_file
 
+import dbn
 from dbn.cli import main
 
 QUICK_EVALUATE = {"evaluate": {"runs": 4, "temperatures": 20, "reverse_rows": 0, "importance_samples": 2}}
@@ -58,3 +60,30 @@ def assert_same_tensors(first, second):
     assert ours.keys() == theirs.keys()
     for name in ours:
         assert torch.equal(ours[name].view(torch.int32), theirs[name].view(torch.int32)), name
+
+
+def checkpoint_every_epoch(monkeypatch):
+    monkeypatch.setattr("dbn.storage.checkpoints._SAVING_SHARE", 1e9)
+
+
+def skip_the_report(monkeypatch):
+    monkeypatch.setattr("dbn.pipeline.tasks.base.Task.write_report", lambda *_: None)
+
+
+def break_off(config, out, updates):
+    """Leave in `out` a run that was stopped by Ctrl-C after so many updates."""
+    left = iter(range(updates, 0, -1))
+
+    def count_down(*_):
+        if not next(left, 0):
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        checkpoint_every_epoch(patch)
+        patch.setattr("dbn.pipeline.progress.Progress.on_update", count_down)
+        dbn.train(config, out=out, quiet=True)
+
+
+def contents(folder):
+    """The bytes of every file in it."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -17,7 +17,6 @@ _SAMPLES = ("samples.csv", "samples.npy", "samples.png")
 
 
 def _first_difference(old: Any, new: Any, path: str, free: tuple[str, ...] = ()) -> str | None:
-
     if isinstance(old, dict) and isinstance(new, dict):
         found = (
             _first_difference(old[key], new.get(key), f"{path}{key}.", free) for key in old if key not in free
@@ -34,6 +33,8 @@ def _training(config: Config) -> dict[str, Any]:
 
 def _forbidden_change(old: Config, new: Config, begun: dict[str, bool]) -> str | None:
     """Stages that have not begun may change, and so may the rate of one that broke off."""
+    if old.task is not new.task:
+        return f"it is a {old.task.name} run"
     if change := _first_difference(old.to_dict(), new.to_dict(), "", ("stages", "device")):
         return change
     old_stages, new_stages = _training(old), _training(new)
@@ -72,14 +73,17 @@ class RunFolder:
                 if is_new:
                     self.path.rmdir()
 
-    def _is_ours(self) -> bool:
-        """Other tools use these names too. Only we write a config with exactly our keys, or our model file."""
-        with suppress(DBNError, OSError, TypeError):
-            if self.metrics.exists() and list(read_yaml(self.config)) == list(Config.model_fields):
-                return True
-        with suppress(DBNError):
-            return "config" in read_model(self.model)[1] and not self.config.exists()
-        return False
+    def _is_ours(self, entries: list[Path]) -> bool:
+        """Other tools use these names too, and a model may be saved anywhere, so it takes two signs."""
+        signs = [self.metrics.exists()]
+        for sign in (
+            lambda: set(read_yaml(self.config)) == set(Config.model_fields),
+            lambda: "config" in read_model(self.model)[1],
+            lambda: bool(read_progress(self.checkpoints)[0]),
+        ):
+            with suppress(DBNError, OSError, TypeError):
+                signs.append(sum(signs) < 2 and sign())
+        return sum(signs) >= min(2, len(entries)) and any(signs[1:]) and entries != [self.config]
 
     def check_inputs(self, paths: Iterable[str | Path]) -> None:
         """Refuse a run that would replace what it reads."""
@@ -99,7 +103,7 @@ class RunFolder:
         ]
         if not entries or (entries == [self.metrics] and not self.metrics.stat().st_size):
             return {}
-        if not self._is_ours():
+        if not self._is_ours(entries):
             raise DBNError(f"{self.path} is not empty and is not a run. Choose a new or an empty folder.")
         if not (resume or overwrite):
             raise DBNError(

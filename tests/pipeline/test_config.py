@@ -94,13 +94,13 @@ def test_an_impossible_order_is_refused(stages, message):
 
 @pytest.mark.parametrize("key", ["pretrain", "stages.pretrain", "stages.0", "stages.0.pretrain"])
 def test_a_stage_is_overridden_by_name_or_position(key, config_from):
-    settings = config_from(CLEAN, f"{key}.epochs=7").stages[0].pretrain
+    settings = config_from(CLEAN, f"{key}.epochs=7").stages[0]
     assert (settings.epochs, settings.learning_rate) == (7, 0.001)
 
 
 def test_overrides_are_yaml_and_reach_stages_without_settings(config_from):
     config = config_from(CLEAN, "model.hidden=[5, {size: 2, units: gaussian}]", "evaluate.runs=9", "seed=3")
-    assert (config.model.hidden[1].units, config.stages[1].evaluate.runs, config.seed) == ("gaussian", 9, 3)
+    assert (config.model.hidden[1].units, config.stages[1].runs, config.seed) == ("gaussian", 9, 3)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_paths_start_at_the_config_but_overrides_at_the_shell(config_from, tmp_p
 
 def test_the_resolved_config_reads_back_with_per_layer_settings():
     config = build_config({"stages": [{"pretrain": {"epochs": 4, "layers": [{}, {"method": "cd"}]}}]})
-    again = build_config(config.to_dict()).stages[0].pretrain
+    again = build_config(config.to_dict()).stages[0]
     assert [(again.for_layer(k).epochs, again.for_layer(k).method) for k in range(3)] == [
         (4, "auto"),
         (4, "cd"),

@@ -106,7 +106,7 @@ def test_imputing_a_sparse_file_gets_a_message(tmp_path):
 @pytest.mark.parametrize(
     ("config", "overrides", "message"),
     [
-        ({"data": {"train": birds()}}, None, "use an estimator"),
+        ({"data": {"train": birds().to_dict("list")}}, None, "data.train"),
         ({"data": {"train": "digits"}, "stages": []}, None, "at least one entry"),
         ("digits", ["pretrain.epochs=1"], "should be a dict"),
     ],

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from runs import QUICK_EVALUATE, QUICK_SAMPLE, assert_same_tensors, tiny
+from runs import QUICK_EVALUATE, QUICK_SAMPLE, assert_same_tensors, checkpoint_every_epoch, skip_the_report, tiny
 
 import dbn
 from dbn.files import read_tensors
@@ -21,9 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 
 
 @pytest.fixture(autouse=True)
-def checkpoint_every_epoch_and_skip_the_report(monkeypatch):
-    monkeypatch.setattr("dbn.training.loop._SAVING_SHARE", 1e9)
-    monkeypatch.setattr("dbn.pipeline.reporting.write_outputs", lambda *_: None)
+def quick(monkeypatch):
+    checkpoint_every_epoch(monkeypatch)
+    skip_the_report(monkeypatch)
 
 
 def train_until_killed(config, out, updates):
@@ -31,7 +31,7 @@ def train_until_killed(config, out, updates):
 
     def child():
         left = iter(range(updates, 0, -1))
-        Progress.advance = lambda _: next(left, 0) or os.kill(os.getpid(), signal.SIGKILL)
+        Progress.on_update = lambda *_: next(left, 0) or os.kill(os.getpid(), signal.SIGKILL)
         dbn.train(config, out=out, resume=True, quiet=True)
 
     process = multiprocessing.get_context("fork").Process(target=child)

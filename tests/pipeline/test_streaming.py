@@ -4,10 +4,7 @@ import torch
 from runs import QUICK_EVALUATE, QUICK_SAMPLE, tiny
 from scipy import sparse
 
-from dbn.data import as_dataset, split_dataset
-from dbn.pipeline.config.schema import build_config
-from dbn.pipeline.tasks.rows import fit
-from dbn.training.session import Session
+import dbn
 
 pytestmark = pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 ROWS = (np.random.default_rng(0).random((700, 12)) < 0.3).astype(np.float32)
@@ -27,10 +24,9 @@ SOURCES = {
 
 
 def answers(rows, stages):
-    config = build_config(
-        tiny(*({stage: {"epochs": 1}} for stage in stages), QUICK_EVALUATE, QUICK_SAMPLE, max_rows=None)
-    )
-    fitted = fit(config, split_dataset(as_dataset(rows, LABELS), config.data, seed=0), Session())
+    data = {"train": {"inputs": rows, "labels": LABELS}, "max_rows": None}
+    config = tiny(*({stage: {"epochs": 1}} for stage in stages), QUICK_EVALUATE, QUICK_SAMPLE, **data)
+    fitted = dbn.train(config, quiet=True)
     return fitted.transform(rows), fitted.predict_proba(rows)
 
 

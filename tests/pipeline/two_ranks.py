@@ -12,8 +12,8 @@ import dbn
 from dbn.cli import main
 from dbn.pipeline.progress import Progress
 from dbn.ranks import launched_ranks
-from dbn.training import loop
-from dbn.training.gradients.centering import ascend_likelihood
+from dbn.storage import checkpoints
+from dbn.training.gradients.centering import Statistics, ascend_likelihood
 from dbn.training.optimizer import Optimizer
 from dbn.training.session import Session
 
@@ -30,9 +30,9 @@ def updated(ranks):
             torch.rand(count, 9, generator=generator).round()[ranks.shard(torch.arange(count))]
             for count in (12, 8)
         ]
-        data, chains = ((rows, rbm.hidden_mean(rows)) for rows in sides)
+        data, chains = (Statistics([rows, rbm.hidden_mean(rows)]) for rows in sides)
         biases = rbm.visible_bias, rbm.hidden_bias
-        ascend_likelihood([rbm.bipartite().link], biases, data, chains, optimizer, offsets)
+        ascend_likelihood([rbm.bipartite().coupling], biases, data, chains, optimizer, offsets)
     return torch.cat([rbm.weight.flatten(), rbm.visible_bias, rbm.hidden_bias])
 
 
@@ -55,10 +55,10 @@ def train_whole(folder):
 
 
 def train_until_killed(folder):
-    loop._SAVING_SHARE = 1e9
+    checkpoints._SAVING_SHARE = 1e9
     left = iter(range(18, 0, -1))
     if os.environ["RANK"] == "1":
-        Progress.advance = lambda _: next(left, 0) or os.kill(os.getpid(), signal.SIGKILL)
+        Progress.on_update = lambda *_: next(left, 0) or os.kill(os.getpid(), signal.SIGKILL)
     main(["train", str(folder / "dbn.yaml"), "--out", str(folder / "broken")])
 
 

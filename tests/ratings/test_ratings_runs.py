@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from runs import break_off
 
 import dbn
 from dbn import DBNError, DBNWarning
 from dbn.data.ratings import load_ratings
 from dbn.models.ratings.ranking import Ranker
-from dbn.pipeline.progress import Progress
 
 
 def parameters(fitted):
@@ -71,7 +71,7 @@ def test_a_new_user_is_led_by_the_ratings_and_not_only_the_items(fitted):
 def test_held_out_ratings_never_reach_the_model(table, config_for):
     config = config_for(table, test_fraction=0.2, valid_fraction=0.2)
     first = dbn.train(config, quiet=True)
-    splits, _ = load_ratings(first.settings.data, 0)
+    splits, _ = load_ratings(first.data_settings, 0)
     held_out = table.index.difference(splits["train"].index)
     assert len(first.system.history.columns) == len(table) - len(held_out) < 0.61 * len(table)
     changed = table.copy()
@@ -83,7 +83,7 @@ def test_held_out_ratings_never_reach_the_model(table, config_for):
 
 
 def test_evaluation_scores_what_predict_says_without_the_ratings(fitted, table):
-    held_out = table.loc[load_ratings(fitted.settings.data, 0)[0]["test"].index]
+    held_out = table.loc[load_ratings(fitted.data_settings, 0)[0]["test"].index]
     errors = fitted.predict(held_out[["who", "film"]]) - held_out["stars"]
     assert fitted.evaluate(held_out)["rmse"] == pytest.approx(np.sqrt((errors**2).mean()))
 
@@ -99,18 +99,9 @@ def test_pairs_in_two_tables_are_not_trained_on_or_not_scored(table, config_for)
 
 
 @pytest.mark.parametrize("updates", [15, 45])
-def test_a_resumed_run_ends_where_an_unbroken_one_does(updates, table, config_for, tmp_path, monkeypatch):
-    config, calls = config_for(table, epochs=3), iter(range(1000))
-
-    def interrupt(self):
-        if next(calls) == updates:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Progress, "advance", interrupt)
-        patch.setattr("dbn.training.loop._SAVING_SHARE", 1e9)
-        with pytest.raises(KeyboardInterrupt):
-            dbn.train(config, out=tmp_path, quiet=True)
+def test_a_resumed_run_ends_where_an_unbroken_one_does(updates, table, config_for, tmp_path):
+    config = config_for(table, epochs=3)
+    break_off(config, tmp_path, updates)
     with pytest.raises(DBNError, match=r"model\.by was item"):
         dbn.train(config, out=tmp_path, overrides={"model.by": "user"}, resume=True)
     resumed = dbn.train(tmp_path / "config.yaml", out=tmp_path, resume=True, quiet=True)
@@ -157,9 +148,9 @@ def test_unknown_users_and_items(fitted):
         ({"data.ratings.scale": [1, 4]}, "holds 5, which is off the scale"),
         ({"data.encoding": "nope"}, "text encoding"),
         ({"data.test_fraction": 0.99}, "no rows to train on"),
-        ({"stages": ["evaluate"]}, "pretrain, then evaluate"),
+        ({"stages": ["evaluate"]}, "put pretrain before it"),
         ({"stages": ["pretrain", "sample"]}, "pretrain, evaluate"),
-        ({"evaluate.split": "test"}, "no test ratings"),
+        ({"evaluate.split": "test"}, "split is test, but there are no such rows"),
         ({"pretrain.patience": 2, "data.valid_fraction": 0}, "needs validation"),
     ],
 )

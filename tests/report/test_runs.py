@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 
 import dbn
 from dbn.errors import DBNWarning
-from dbn.pipeline import reporting
+from dbn.pipeline.tasks.base import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::dbn.errors.DBNWarning")
 
@@ -163,7 +163,7 @@ def test_one_column_one_unit_and_no_validation_rows(run, rng):
 
 
 def test_wide_sparse_rows_are_listed_and_saved_as_an_array(run, monkeypatch):
-    monkeypatch.setattr(reporting, "_MOST_CSV_COLUMNS", 200)
+    monkeypatch.setattr("dbn.pipeline.stages.sample._MOST_CSV_COLUMNS", 200)
     rows = (sparse.random(30, 300, density=0.02, random_state=0, format="csr") > 0).astype(np.float32)
     _, page = run(rows, [PRETRAIN, SAMPLE], hidden=(2,))
     assert "Largest entries" in page.texts
@@ -184,19 +184,19 @@ def test_warnings_are_issued_and_shown(run, rng):
 
 
 def test_reporting_changes_no_parameter_and_no_global_stream(run, rng, monkeypatch):
-    write_outputs, pages = reporting.write_outputs, []
+    write_report, pages = Task.write_report, []
 
-    def twice(pipeline, history, folder, warned):
-        before = {name: value.clone() for name, value in pipeline.fitted.model.state_dict().items()}
+    def twice(task, folder, warned):
+        before = {name: value.clone() for name, value in task.fitted.model.state_dict().items()}
         for seed in (1, 2):
             with torch.random.fork_rng():
                 state = torch.manual_seed(seed).get_state()
-                write_outputs(pipeline, history, folder, warned)
+                write_report(task, folder, list(warned))
                 assert torch.equal(state, torch.get_rng_state())
             pages.append(folder.report.read_bytes())
-        torch.testing.assert_close(pipeline.fitted.model.state_dict(), before, rtol=0, atol=0, equal_nan=True)
+        torch.testing.assert_close(task.fitted.model.state_dict(), before, rtol=0, atol=0, equal_nan=True)
 
-    monkeypatch.setattr(reporting, "write_outputs", twice)
+    monkeypatch.setattr(Task, "write_report", twice)
     images = rng.uniform(size=(40, 3, 3))
     images[::3, 1] = np.nan
     run(images, [PRETRAIN], data={"missing": "allow"})

@@ -1,19 +1,15 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
-from dbn.report.findings import Findings, Predictions
 
-from dbn.report import charts, prediction
+from dbn.report import charts
 from dbn.report.blocks import row_table
-from dbn.report.headline import headline
+from dbn.report.headline import cards
+from dbn.report.predictions import Predictions, predictions
 
-BARE = Findings("run", "A model", [], {}, {}, pd.DataFrame(), [], {}, [])
 
-
-def blocks_of(predictions):
-    return {block.title: block for block in prediction.predictions(replace(BARE, predictions=predictions))}
+def blocks_of(found):
+    return {block.title: block for block in predictions(found)}
 
 
 @pytest.mark.parametrize(
@@ -48,7 +44,7 @@ def test_a_likelihood_says_what_it_is():
     estimate = {"value": -91.234, "stderr": 0.12, "kind": "bound", "method": "mean field", "rows": 50}
     estimate |= {"binarization": "thresholded at 0.5", "reverse": {"value": -92.0, "stderr": 0.3}}
     results = {"split": "train", "squared_error": 1.5, "log_likelihood": estimate}
-    (card,) = headline(replace(BARE, results={"evaluate": results}))
+    (card,) = cards(results)
     assert card.figure == "≥ −91.23 ± 0.12"
     for fact in ("Lower bound", "mean field", "thresholded at 0.5", "−92.00 ± 0.30", "flatters"):
         assert fact in " ".join(card.notes)

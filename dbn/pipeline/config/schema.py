@@ -97,11 +97,12 @@ def build_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> Config
         plain = apply_override(plain, key, value, [])
     task = _task_of(data := plain.get("data"))
     has_target = isinstance(data, Mapping) and data.get("target") is not None
-    usual = ["pretrain", *["finetune"] * has_target, "evaluate", "sample"]
-    plain.setdefault("stages", [name for name in usual if name in task.stages.classes])
+    usual, known = ["pretrain", *["finetune"] * has_target, "evaluate", "sample"], task.stages.classes
+    plain.setdefault("stages", [name for name in usual if name in known])
     for key, value in (overrides or {}).items():
-        plain = plain if key in on_data else apply_override(plain, key, value, list(task.stages.classes))
-    schema = _schema(task.model_settings, *task.stages.classes.values())
+        plain = plain if key in on_data else apply_override(plain, key, value, list(known))
+    # A key in the wrong place is pointed to the first stage that has it.
+    schema = _schema(task.model_settings, *sorted(known.values(), key=lambda one: one.name != "pretrain"))
     given: Any = validated(schema, plain | {"stages": with_stage_mappings(plain["stages"])})
     config = Config(**vars(given) | {"stages": [one for entry in given.stages for _, one in entry if one]})
     for index, stage in enumerate(config.stages):
