@@ -6,7 +6,7 @@ import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, assert_follows, random_dbn, random_rbm, table_of, two_modes
 
 from dbn.errors import DBNError
-from dbn.inference import complete
+from dbn.inference.conditional import complete
 from dbn.models import DBN, RBM
 
 UNDIRECTED = {name: build for name, build in (SMALL_MODELS | REAL_MODELS).items() if "dbn" not in name}

@@ -5,11 +5,14 @@ import pytest
 import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, random_rbm, table_of, two_modes
 
-from dbn.inference import diagnose, diagnostics, unit_health
+from dbn.inference import diagnostics
+from dbn.inference.diagnostics import diagnose
+from dbn.inference.health import unit_health
 from dbn.inference.mixing import autocorrelation_time
 from dbn.inference.moments import correlations
 from dbn.models import RBM
-from dbn.units import Bernoulli, Relu
+from dbn.units import Bernoulli
+from dbn.units.relu import Relu
 
 MODELS = SMALL_MODELS | REAL_MODELS
 

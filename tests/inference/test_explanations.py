@@ -5,7 +5,8 @@ import torch
 from enumeration import SMALL_MODELS, binary_states, table_of
 
 from dbn.errors import DBNError
-from dbn.inference import active_units, associations, explanations, inputs, unit_preferences
+from dbn.inference import explanations, inputs
+from dbn.inference.explanations import active_units, associations, unit_preferences
 from dbn.models import RBM
 
 

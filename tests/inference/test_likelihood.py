@@ -20,7 +20,9 @@ from enumeration import (
 from scipy import integrate
 
 from dbn.errors import DBNError
-from dbn.inference import LikelihoodSettings, estimate_likelihood, log_likelihood, row_scores
+from dbn.inference.likelihood import estimate_likelihood, log_likelihood
+from dbn.inference.scores import row_scores
+from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBN, RBM
 from dbn.ranks import Ranks
 

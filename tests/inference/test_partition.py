@@ -7,14 +7,9 @@ import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, binary_states, random_rbm, table_of, two_modes
 
 from dbn.errors import DBNError, DBNWarning
-from dbn.inference import (
-    LikelihoodSettings,
-    estimate_partition,
-    exact_log_partition,
-    is_cheap_to_sum,
-    log_likelihood,
-    log_partition,
-)
+from dbn.inference.exact import exact_log_partition
+from dbn.inference.likelihood import estimate_partition, log_likelihood, log_partition
+from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBM, RBM
 from dbn.ranks import Ranks
 
@@ -111,10 +106,11 @@ def test_a_model_without_a_finite_z_is_refused(generator):
         log_partition(rbm, temperatures=300, generator=generator)
 
 
+@pytest.mark.filterwarnings("ignore::dbn.errors.DBNWarning")
 def test_large_models_are_not_summed():
-    assert is_cheap_to_sum(RBM(784, 16))
+    assert log_partition(RBM(784, 16)).kind == "exact"
     for model in (RBM(2000, 1500), RBM(3, 3, visible="gaussian", hidden="relu"), DBM(40, [40, 5])):
-        assert not is_cheap_to_sum(model)
+        assert log_partition(model, runs=2, temperatures=2).method == "ais"
         with pytest.raises(DBNError, match="too large to sum exactly"):
             log_partition(model, method="exact")
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, random_rbm, table_of
 
-from dbn.inference import inputs, row_scores
+from dbn.inference import inputs
+from dbn.inference.scores import row_scores
 
 MODELS = SMALL_MODELS | REAL_MODELS
 

@@ -33,7 +33,8 @@ def test_gibbs_keeps_the_exact_distribution(sizes, classes, generator, kernel_pa
     dbm = random_dbm(sizes, generator, classes=classes)
     joint = dbm_joint(dbm)
     start = joint.draw(6000, generator).float().split([len(bias) for bias in dbm.biases], 1)
-    end = torch.cat(dbm.layered().gibbs(start, 4, generator), 1)
+    even, odd, _ = dbm.undirected().gibbs_from_hidden(torch.cat(start[1::2], 1), 4, generator)
+    end = torch.cat(dbm.layered().coupling.layers(even, odd), 1)
     assert not torch.equal(end, torch.cat(start, 1))
     assert_follows(end, joint)
 

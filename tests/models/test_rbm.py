@@ -69,7 +69,7 @@ def test_annealing_weights_average_to_the_ratio_of_partitions(name, generator, k
     rbm = ALL[name](generator)
     table = rbm_table(rbm)
     rbm.visible.remember(table.draw(500, generator).float())
-    path = AnnealingPath(rbm.bipartite().detached())
+    path = AnnealingPath(rbm.undirected())
     betas = torch.linspace(0, 1, 10, dtype=torch.float64)
     log_weights = path.run(path.draw_base(4000, generator), betas, generator)[1]
     ratios = (log_weights + path.base_log_partition() - table.log_partition).exp()

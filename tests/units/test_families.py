@@ -9,7 +9,9 @@ from scipy import stats
 from torch import nn
 
 from dbn.errors import DBNError
-from dbn.units import Multinomial, Relu, build_units
+from dbn.units import build_units
+from dbn.units.multinomial import Multinomial
+from dbn.units.relu import Relu
 
 DISCRETE = {
     "bernoulli": build_units("bernoulli", 3),

@@ -3,8 +3,8 @@ import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, Table, assert_follows, listed, table_of, two_modes
 
 from dbn.errors import DBNError
-from dbn.inference import ladder, sample_tempered, start_ladder, temper
 from dbn.samplers.annealing import AnnealingPath
+from dbn.samplers.tempering import temper
 
 MODELS = SMALL_MODELS | REAL_MODELS
 
@@ -27,8 +27,8 @@ def tempered_table(rbm, beta):
 def test_every_temperature_keeps_its_own_exact_marginal(name, count, generator, kernel_path):
     rbm = MODELS[name](generator)
     rbm.visible.remember(table_of(rbm).draw(20, generator).float())
-    path = AnnealingPath(rbm.bipartite().detached())
-    betas = ladder(path, count)
+    path = AnnealingPath(rbm.undirected())
+    betas = path.ladder(count)
     tables = [tempered_table(rbm, beta) for beta in betas]
     start = torch.stack([table.draw(3000, generator) for table in tables]).float()
     kept = start.clone()
@@ -43,8 +43,8 @@ def test_every_temperature_keeps_its_own_exact_marginal(name, count, generator, 
 def test_tempering_weighs_modes_between_which_gibbs_is_stuck(generator, kernel_path):
     rbm, start = two_modes(8, 4), torch.zeros(600, 8)
     assert rbm.gibbs(start, steps=100, generator=generator).mean() < 0.02
-    path = AnnealingPath(rbm.bipartite().detached())
-    states, _ = temper(path, start.repeat(6, 1, 1), ladder(path, 6), 100, generator)
+    path = AnnealingPath(rbm.undirected())
+    states, _ = temper(path, start.repeat(6, 1, 1), path.ladder(6), 100, generator)
     assert_follows(states[-1], table_of(rbm))
 
 
@@ -53,17 +53,17 @@ def test_tempering_weighs_modes_between_which_gibbs_is_stuck(generator, kernel_p
 )
 def test_tempered_samples_match_enumeration(name, label, generator):
     model = MODELS[name](generator)
-    samples = sample_tempered(model, 2000, steps=20, temperatures=3, label=label, generator=generator)
+    samples = model.sample(2000, steps=20, temperatures=3, label=label, generator=generator)
     assert_follows(samples, table_of(model, label))
 
 
 def test_a_ladder_is_denser_where_narrow_gaussians_change_fastest(generator):
     rbm = MODELS["gaussian rbm"](generator)
     rbm.visible.remember(100 * torch.randn(50, 2, generator=generator))
-    path = AnnealingPath(rbm.bipartite().detached())
-    betas = ladder(path, 10)
+    path = AnnealingPath(rbm.undirected())
+    betas = path.ladder(10)
     assert (betas[0], betas[-1]) == (0, 1)
     assert (betas.diff().diff() > 0).all()
-    assert start_ladder(path, betas, 3, generator).shape == (10, 3, 2)
+    assert rbm.sample(3, steps=1, temperatures=10, generator=generator).shape == (3, 2)
     with pytest.raises(DBNError, match="temperatures"):
-        sample_tempered(rbm, 1, temperatures=1)
+        rbm.sample(1, temperatures=0)
