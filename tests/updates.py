@@ -4,7 +4,10 @@ import copy
 
 import torch
 
+from dbn.training.learners.base import LayerRole
+from dbn.training.learners.contrastive import Contrastive
 from dbn.training.optimizer import Optimizer
+from dbn.training.settings import LayerSettings
 
 
 def step_taken(model, step):
@@ -29,3 +32,7 @@ def autograd_of(model, objective):
 def assert_same_gradient(taken, expected, tolerance):
     for name, gradient in expected.items():
         assert (taken[name] - gradient).abs().max() < tolerance, name
+
+
+def contrastive(rbm, method, role=None, **settings):
+    return Contrastive(rbm, LayerSettings(**settings), role or LayerRole(), method)

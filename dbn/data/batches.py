@@ -74,12 +74,10 @@ class Examples:
         return None if self.weights is None else self.weights / self.weights.mean()
 
     def take(self, indices: Tensor) -> Batch:
-        target, weight = (
-            None if part is None else take_rows(part, indices) for part in (self.targets, self._shares)
-        )
-        return Batch(
-            self.inputs.take(indices), target, weight, None, self.inputs.has_gaps, self.has_unlabelled
-        )
+        target = None if self.targets is None else take_rows(self.targets, indices)
+        weight = None if self._shares is None else take_rows(self._shares, indices)
+        values, has_gaps = self.inputs.take(indices), self.inputs.has_gaps
+        return Batch(values, target, weight, None, has_gaps, self.has_unlabelled)
 
     def sample(self, limit: int) -> Batch:
         """At most `limit` random rows, the same at every call."""
@@ -109,6 +107,10 @@ class TrainingData:
 
     def map(self, function: Callable[[Examples], Examples]) -> "TrainingData":
         return TrainingData(function(self.train), function(self.valid) if self.valid else None)
+
+    @property
+    def splits(self) -> dict[str, Examples]:
+        return {"train": self.train} | ({"valid": self.valid} if self.valid else {})
 
     def map_inputs(self, function: Callable[[Rows], Rows]) -> "TrainingData":
         return self.map(lambda examples: replace(examples, inputs=function(examples.inputs)))

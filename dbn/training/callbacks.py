@@ -26,6 +26,9 @@ class Monitor:
     keeps_best: bool = False
 
 
+NOTHING = Monitor()
+
+
 def parameters_of(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
@@ -33,8 +36,8 @@ def parameters_of(model: nn.Module) -> dict[str, Tensor]:
 class Validation(Callback):
     """Records the monitor's figures, stops when `patience` runs out, and keeps the best epoch."""
 
-    def __init__(self, monitor: Monitor | None) -> None:
-        self.monitor = monitor or Monitor()
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
 
     def on_start(self, loop: Any) -> None:
         if loop.plan.patience and not self.monitor.watch:
@@ -43,31 +46,22 @@ class Validation(Callback):
 
     def on_epoch(self, loop: Any) -> None:
         plan, session, monitor = loop.plan, loop.session, self.monitor
-        watch, points = (plan.patience or monitor.keeps_best) and monitor.watch, session.curve_points
-        if not (
-            watch or (points and (plan.epochs - loop.epoch) % max(1, math.ceil(plan.epochs / points)) == 0)
-        ):
+        watch = monitor.watch if plan.patience or monitor.keeps_best else None
+        stride = session.curve_points and max(1, math.ceil(plan.epochs / session.curve_points))
+        if not (watch or (stride and (plan.epochs - loop.epoch) % stride == 0)):
             return
         session.reseed_data_noise(loop.phase, "measure")
         figures = session.ranks.from_first(monitor.measure)
         if watch and loop.epoch > loop.objective.settles_at * plan.epochs:
             score = figures[watch] if monitor.higher_is_better else -figures[watch]
             if loop.best_score is None or score > loop.best_score:
-                loop.best_epoch, loop.best_score, loop.best_parameters = (
-                    loop.epoch,
-                    score,
-                    parameters_of(loop.model),
-                )
+                loop.best_epoch, loop.best_score = loop.epoch, score
+                loop.best_parameters = parameters_of(loop.model)
             loop.is_done |= loop.epoch - loop.best_epoch >= (plan.patience or math.inf)
-        since, self.since = self.since, time.monotonic()
-        seconds = (loop.records[-1]["seconds"] if loop.records else 0) + self.since - since
-        record = {
-            "stage": session.stage,
-            "phase": loop.phase,
-            "epoch": loop.epoch,
-            "seconds": round(seconds, 3),
-        }
         figures |= loop.objective.readings()
+        since, self.since = self.since, time.monotonic()
+        seconds = round((loop.records[-1]["seconds"] if loop.records else 0) + self.since - since, 3)
+        record = {"stage": session.stage, "phase": loop.phase, "epoch": loop.epoch, "seconds": seconds}
         loop.records.append(record | {name: value for name, value in figures.items() if math.isfinite(value)})
         session.record(loop.records[-1])
 

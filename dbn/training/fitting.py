@@ -31,11 +31,7 @@ from dbn.units import UnitsSpec, build_units
 from dbn.validation import as_yaml_gives, validated
 
 UserCallback = Callable[[Any, Record], bool | None]
-_STAGE_SETTINGS: dict[str, Any] = {
-    "pretrain": PretrainSettings,
-    "updown": UpDownSettings,
-    "dbm": JointSettings,
-}
+_STAGES: dict[str, Any] = {"pretrain": PretrainSettings, "updown": UpDownSettings, "dbm": JointSettings}
 _LEARNER_KEYS = ("method", "gibbs_steps", "chains", "temperatures", "noise", "generative_weight")
 
 
@@ -51,7 +47,7 @@ def stack(
 
     Parameters
     ----------
-    hidden : the hidden layers as in `model.hidden`: sizes, or dicts such as ``{"size": 30, "units": "relu"}``.
+    hidden : the layers as in `model.hidden`: sizes, or dicts such as ``{"size": 30, "units": "relu"}``.
     visible : the lowest layer's units, as for `RBM`.
     classes : the number of label units that the top RBM has beside the layer below it.
     generator : draws the initial weights. Without one, `fit` draws them again from its seed.
@@ -61,10 +57,8 @@ def stack(
     >>> [tuple(rbm.weight.shape) for rbm in stack(784, [500, 100], classes=10)]
     [(784, 500), (510, 100)]
     """
-    units, layers = (
-        build_units(visible, n_visible),
-        validated(ModelSettings, {"hidden": as_yaml_gives(hidden)}),
-    )
+    units = build_units(visible, n_visible)
+    layers = validated(ModelSettings, {"hidden": as_yaml_gives(hidden)})
     return build_stack(units, layers.hidden_units(units.size), classes, generator)
 
 
@@ -82,13 +76,10 @@ def learner(rbm: RBM, **settings: Any) -> Learner:
     if not isinstance(rbm, RBM):
         raise DBNError(f"A learner trains one RBM, not a {type(rbm).__name__}. Use dbn.fit for that.")
     own = validated(LayerSettings, as_yaml_gives(settings))
-    if others := [
-        key for key, value in settings.items() if key not in _LEARNER_KEYS or isinstance(value, list)
-    ]:
-        raise DBNError(
-            f"{others[0]}={settings[others[0]]!r} is for a training loop, which is yours here. Use dbn.fit, or "
-            f"give one value each for any of {', '.join(_LEARNER_KEYS)}."
-        )
+    for key, value in settings.items():
+        if (key not in _LEARNER_KEYS and (key, value) != ("centered", False)) or isinstance(value, list):
+            advice = f"Use dbn.fit, or give one value each for any of {', '.join(_LEARNER_KEYS)}."
+            raise DBNError(f"{key}={value!r} is for a training loop, which is yours here. {advice}")
     needs_labels = getattr(METHODS.classes.get(own.method), "needs_labels", False)
     return build_learner(rbm, own, LayerRole(label_count(rbm.visible.units) if needs_labels else 0))
 
@@ -123,13 +114,8 @@ def fit(
     >>> fit(RBM(6, 3), torch.eye(6), epochs=2, method="pcd")["epoch"].tolist()
     [1, 2]
     """
-    rbms: Any = (
-        [model]
-        if isinstance(model, RBM)
-        else model
-        if isinstance(model, list | tuple | nn.ModuleList)
-        else []
-    )
+    rbms: Any = [model] if isinstance(model, RBM) else model
+    rbms = list(rbms) if isinstance(rbms, list | tuple | nn.ModuleList) else []
     if not all(isinstance(rbm, RBM) for rbm in rbms) or not (rbms or isinstance(model, Generative)):
         raise DBNError(f"dbn.fit trains an RBM, a list of RBMs, a DBN or a DBM, not {model!r:.60}.")
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
@@ -137,37 +123,31 @@ def fit(
     if isinstance(data, torch.utils.data.DataLoader) and data.batch_size:
         settings.setdefault("batch_size", data.batch_size)
     dataset = given_rows(data, labels, sample_weight)
-    whole: Any = model if not rbms else _as_one(rbms, dataset)
+    whole: Any = _as_one(rbms, dataset) if rbms else model
     stage = "pretrain" if rbms else {"dbn": "updown", "dbm": "dbm"}[whole.name]
-    own = validated(_STAGE_SETTINGS[stage], as_yaml_gives(settings))
+    own = validated(_STAGES[stage], as_yaml_gives(settings))
     if labels is not None and not whole.classes:
-        raise DBNError(
-            "This model has no label units. Build it with `classes`, as in dbn.stack, or give no labels."
-        )
-    pair = valid if isinstance(valid, tuple) else (valid,)
-    rows = TrainingData(
-        examples_for(whole, dataset), None if valid is None else examples_for(whole, given_rows(*pair))
-    )
-    if whole.classes and rows.train.targets is None:
+        raise DBNError("This model has no label units. Build it with `classes`, or give no labels.")
+    held_out = None if valid is None else given_rows(*valid if isinstance(valid, tuple) else [valid])
+    rows = TrainingData(examples_for(whole, dataset), examples_for(whole, held_out) if held_out else None)
+    if whole.classes and dataset.targets is None:
         raise DBNError(f"This model has {whole.classes} label units. Give `labels`, one index for each row.")
     if rbms:
         check_pretraining(rbms, rows, own, whole.classes, for_dbm=False)
     else:
         own.check_model(whole, rows)
 
-    hooks = _Hooks(model, callbacks)
-    session = Session(
-        validated(_Seed, {"seed": seed}).seed,
-        whole.reference.device,
-        callbacks=[hooks],
-        curve_points=math.inf,
-    )
-    _redraw(rbms or [whole], session.shared_generator("weights"))
-    session = session.for_stage(stage)
+    seed, hooks = validated(_Seed, {"seed": seed}).seed, _Hooks(model, callbacks)
+    session = Session(seed, whole.reference.device, callbacks=[hooks], curve_points=math.inf)
+    # Models that were built with no generator get the weights that a run with this seed starts from.
+    generator = session.shared_generator("weights")
+    for part in rbms or [whole]:
+        if not part.is_seeded and part.is_untouched:
+            part.draw_weights(generator)
     if rbms:
-        pretrain(rbms, rows, own, session, classes=whole.classes)
+        pretrain(rbms, rows, own, session.for_stage(stage), classes=whole.classes)
     else:
-        (up_down if stage == "updown" else train_jointly)(whole, rows, own, session)
+        (up_down if stage == "updown" else train_jointly)(whole, rows, own, session.for_stage(stage))
     return pd.DataFrame(session.history)
 
 
@@ -175,22 +155,15 @@ class _Seed(Settings):
     seed: Whole
 
 
-def _as_one(rbms: Sequence[RBM], dataset: Dataset) -> DBN:
+def _as_one(rbms: list[RBM], dataset: Dataset) -> DBN:
     """A copy of the stack, which checks that it fits together and knows whether it has label units."""
     units = rbms[0].visible.units
     is_narrow = math.prod(dataset.inputs.shape[1:]) == units.size - label_count(units) < units.size
-    return DBN.from_rbms(list(rbms), labels=is_narrow if len(rbms) == 1 else None)
-
-
-def _redraw(models: Sequence[Any], generator: Generator) -> None:
-    """Give models that were built with no generator the weights that a run with this seed starts from."""
-    for model in models:
-        if not model.is_seeded and model.is_untouched:
-            model.draw_weights(generator)
+    return DBN.from_rbms(rbms, labels=is_narrow if len(rbms) == 1 else None)
 
 
 class _Hooks(Callback):
-    """Calls the user's functions, and leaves the model as its last good epoch left it if training diverges."""
+    """Calls the user's functions. If training diverges, it puts back the last good epoch."""
 
     def __init__(self, model: Any, functions: Sequence[UserCallback]) -> None:
         self.model, self.functions, self.has_stopped = model, functions, False
@@ -205,9 +178,8 @@ class _Hooks(Callback):
             with torch.enable_grad():
                 answer = function(self.model, dict(loop.records[-1]))
             # A function that happens to return a figure has not asked to stop.
-            self.has_stopped |= answer is True or (
-                getattr(answer, "dtype", None) in (bool, torch.bool) and bool(answer)
-            )
+            is_boolean = getattr(answer, "dtype", type(answer)) in (bool, torch.bool)
+            self.has_stopped |= is_boolean and bool(answer)
             # A change through `.data` leaves no other trace for the kernels' copies of the weights to see.
             torch.autograd.graph.increment_version(list(loop.model.parameters()))
         loop.is_done |= self.has_stopped

@@ -10,7 +10,7 @@ from dbn import kernels
 from dbn.data.batches import Batches
 from dbn.errors import DBNError
 from dbn.files import prefixed, under
-from dbn.training.callbacks import Monitor, Validation
+from dbn.training.callbacks import NOTHING, Monitor, Validation
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import Plan
@@ -20,14 +20,9 @@ _DIVERGED_AT = 1e6
 
 
 def train(
-    phase: str,
-    objective: Objective,
-    data: Batches,
-    plan: Plan,
-    session: Session,
-    monitor: Monitor | None = None,
+    phase: str, objective: Objective, data: Batches, plan: Plan, session: Session, monitor: Monitor = NOTHING
 ) -> list[Record]:
-    """Train `objective.model` in place, and return this phase's records. `phase` is unique within its stage."""
+    """Train `objective.model` in place, and return the records. `phase` is unique within its stage."""
     loop = Loop(phase, objective, data, plan, session)
     loop.run([Validation(monitor), *session.callbacks])
     session.reseed_data_noise(phase, "after")
@@ -95,29 +90,23 @@ class Loop:
         if self.has_diverged:
             raise DBNError(
                 f"Training diverged in epoch {self.epoch} of {self.title}: parameters became NaN or passed "
-                f"{_DIVERGED_AT:g}. Lower learning_rate (now {self.plan.learning_rate:g}), or leave it and the "
-                "optimizer at their defaults. In a run folder, the last good checkpoint is kept."
+                f"{_DIVERGED_AT:g}. Lower learning_rate (now {self.plan.learning_rate:g}), or leave it and "
+                "the optimizer at their defaults. In a run folder, the last good checkpoint is kept."
             )
 
     def learning_state(self) -> dict[str, Tensor]:
-        """The optimizer's moments, and each process's chains and running means. All processes must call it."""
+        """The optimizer's moments, and each process's chains and running means. All must call it."""
         tensors = prefixed("moments/", self.optimizer.moments)
-        own = [
-            {name: t.cpu() for name, t in part.items()}
-            for part in (self.objective.state, self.objective.chains)
-        ]
-        for rank, (state, chains) in enumerate(self.session.ranks.gather(own)):
-            tensors |= prefixed(f"state{rank}/", state) | prefixed(f"chains{rank}/", chains)
+        state = {name: tensor.cpu() for name, tensor in self.objective.state.items()}
+        chains = {name: tensor.cpu() for name, tensor in self.objective.chains.items()}
+        for rank, own in enumerate(self.session.ranks.gather([state, chains])):
+            tensors |= prefixed(f"state{rank}/", own[0]) | prefixed(f"chains{rank}/", own[1])
         return tensors
 
     def load_learning_state(self, tensors: dict[str, Tensor], updates: int, rank: int = 0) -> None:
         self.updates, device = updates, self.generator.device
         for name, moment in under("moments/", tensors).items():
             self.optimizer.moments[name].copy_(moment)
-        for own, prefix in (
-            (self.objective.state, f"state{rank}/"),
-            (self.objective.chains, f"chains{rank}/"),
-        ):
-            own.update(
-                {name: tensor.to(device, copy=True) for name, tensor in under(prefix, tensors).items()}
-            )
+        for part, own in {"state": self.objective.state, "chains": self.objective.chains}.items():
+            for name, tensor in under(f"{part}{rank}/", tensors).items():
+                own[name] = tensor.to(device, copy=True)

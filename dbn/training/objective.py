@@ -21,7 +21,7 @@ class Objective:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.state: dict[str, Tensor] = {}
-        """Running means and the like. A checkpoint holds this and `chains`, and nothing else of the objective."""
+        """Running means and the like. Of the objective, a checkpoint holds only this and `chains`."""
         self.chains: dict[str, Tensor] = {}
         """The state of its sampler, if it has one."""
 
@@ -38,7 +38,7 @@ class Objective:
             )
         return batch.weighted(losses).mean()
 
-    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Any:
         """Make one update. Autograd is off."""
         with torch.enable_grad():
             optimizer.ascend_graph(-self.mean_loss(batch, generator), self.model.parameters())

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from dbn import kernels
 from dbn.couplings import Coupling
 from dbn.couplings.base import Pair
+from dbn.errors import DBNError
 from dbn.ranks import ALONE, Ranks
 
 
@@ -35,6 +36,8 @@ class Optimizer:
         self.bias_rule = kernels.Rule(adam, rate, momentum, 0.0, step)
 
     def moments_of(self, parameter: Tensor) -> tuple[Tensor, ...]:
+        if id(parameter) not in self._own:
+            raise DBNError("This method trains every weight and bias, so none may have requires_grad=False.")
         return self._own[id(parameter)]
 
     def ascend(self, parameter: Tensor, gradient: Tensor, *, is_averaged: bool = False) -> None:

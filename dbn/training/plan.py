@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,12 +13,18 @@ from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Settings
 _MOST_BATCH_VALUES = 2**30
 PRIOR = 0.3
 """The usual weight decay times the number of rows: a fixed prior, which more data outweighs."""
+START_ROWS = 10_000
+"""The most rows that a model takes its first scales and biases from."""
 StepSchedule = Count | Annotated[list[Count], Field(min_length=1)]
 
 
 def scheduled(steps: StepSchedule, progress: float) -> int:
     """The entries of a list share the training equally."""
     return steps if isinstance(steps, int) else steps[int(progress * len(steps))]
+
+
+def or_auto(setting: Any, usual: float) -> Any:
+    return usual if setting == "auto" else setting
 
 
 @dataclass(frozen=True)
@@ -78,20 +84,10 @@ class LoopSettings(Settings):
         epoch_range: tuple[int, int] = (10, 500),
     ) -> Plan:
         """The keywords are the stage's defaults. `auto` epochs aim at `updates`, within `epoch_range`."""
-        rows = len(examples)
-        batch_size = min(
-            rows, min(100, max(32, rows // 20)) if self.batch_size == "auto" else self.batch_size
-        )
+        rows, is_adam = len(examples), self.optimizer == "adam"
+        batch_size = min(rows, or_auto(self.batch_size, min(100, max(32, rows // 20))))
         wanted = math.ceil(updates / math.ceil(rows / batch_size))
-        adam = self.optimizer == "adam"
-        default_rate = adam_rate if adam else momentum_rate
-        return Plan(
-            epochs=min(max(wanted, epoch_range[0]), epoch_range[1]) if self.epochs == "auto" else self.epochs,
-            batch_size=batch_size,
-            learning_rate=default_rate if self.learning_rate == "auto" else self.learning_rate,
-            weight_decay=prior / examples.total if self.weight_decay == "auto" else self.weight_decay,
-            adam=adam,
-            momentum=self.momentum,
-            schedule=self.schedule,
-            patience=self.patience,
-        )
+        epochs = or_auto(self.epochs, min(max(wanted, epoch_range[0]), epoch_range[1]))
+        rate = or_auto(self.learning_rate, adam_rate if is_adam else momentum_rate)
+        decay = or_auto(self.weight_decay, prior / examples.total)
+        return Plan(epochs, batch_size, rate, decay, is_adam, self.momentum, self.schedule, self.patience)

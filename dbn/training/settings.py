@@ -35,7 +35,8 @@ class ChainSettings(LoopSettings):
 
 class LayerSettings(ChainSettings):
     method: Annotated[str, METHODS.names_or("auto")] = "auto"
-    """The [learner or sampler](learning.md#learners). `auto` chooses cd, pcd or tempering by the units, the data and the layer's place."""
+    """The [learner or sampler](learning.md#learners). `auto` chooses cd, pcd or tempering by the units, the
+    data and the layer's place."""
     noise: Positive = 0.1
     """For `denoising`: the deviation of the added noise, as a share of each column's."""
     generative_weight: Positive = 0.01
@@ -59,8 +60,8 @@ class DeepSettings(ChainSettings):
     gibbs_steps: StepSchedule = 5
     """Gibbs sweeps for each update. The entries of a list, such as [3, 6, 10], share the epochs equally."""
     method: SamplerName = "pcd"
-    """The [sampler](learning.md#learners). `cd` starts the chains at the data, as the up-down paper does, which
-    leaves modes far from the data and so gives worse samples."""
+    """The [sampler](learning.md#learners). `cd` starts the chains at the data, as the up-down paper does,
+    which leaves modes far from the data and so gives worse samples."""
     track: Literal["error", "likelihood"] = "error"
     """What `patience` watches: the label error, or the likelihood bound, which is slower."""
 

@@ -1,12 +1,17 @@
+import copy
+from functools import partial
+
 import pytest
 import torch
+from updates import contrastive
 
-from dbn import kernels
+from dbn import kernels, register
+from dbn.data.batches import Batch
 from dbn.kernels import ContrastiveStep, Link, Rule
 from dbn.models import RBM
-from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
+from dbn.samplers.persistent import Persistent
+from dbn.training.learners.base import LayerRole
 from dbn.training.optimizer import Optimizer
-from dbn.training.settings import LayerSettings
 from dbn.units import Bernoulli, Categorical, join
 
 VARIANTS = {
@@ -24,15 +29,14 @@ VARIANTS = {
 
 def trained(monkeypatch, shape, *, fused, restarts=False, updates=6, **variant):
     """Everything that a few updates leave behind, and how many of them were fused."""
-    chains, labels, grey = (variant.pop(name, 0) for name in ("chains", "labels", "grey"))
+    labels, grey = variant.pop("labels", False), variant.pop("grey", False)
     adam, generator = variant.pop("adam", True), torch.Generator().manual_seed(0)
     units = join([Bernoulli(shape[0] - 3), Categorical([3]) if labels else Bernoulli(3)])
-    rbm, settings = RBM(*shape, visible=units, generator=generator), LayerSettings(**variant)
-    if chains:
-        objective = PersistentDivergence(rbm, settings, chains)
-    else:
-        objective = ContrastiveDivergence(rbm, settings, is_grey=bool(grey))
-    objective.can_fuse, results, call = fused, [], ContrastiveStep.__call__
+    rbm = RBM(*shape, visible=units, generator=generator)
+    method = variant.pop("method", "pcd" if "chains" in variant else "cd")
+    new_objective = partial(contrastive, rbm, method, LayerRole(is_grey=grey), **variant)
+    objective, results, call = new_objective(), [], ContrastiveStep.__call__
+    objective.may_fuse &= fused
     optimizer = Optimizer(rbm, adam=adam, momentum=0.9, decay=0.01)
     with monkeypatch.context() as patch, torch.no_grad():
         patch.setattr(ContrastiveStep, "__call__", lambda *given: results.append(call(*given)) or results[-1])
@@ -40,11 +44,12 @@ def trained(monkeypatch, shape, *, fused, restarts=False, updates=6, **variant):
             field = torch.randn(10 + update % 2, shape[0], generator=generator) - 2
             batch = units.mean(field) if grey else units.sample(field, generator)
             if restarts:
-                objective.refresh()
-                objective.state.update({name: tensor.clone() for name, tensor in objective.state.items()})
+                kept, objective = copy.deepcopy((objective.state, objective.chains)), new_objective()
+                objective.state, objective.chains = kept
             optimizer.prepare(0.003, update + 1)
-            states = objective.learn(batch, optimizer, update / updates, generator)
-    tensors = rbm.state_dict() | optimizer.moments | objective.state | {"last": states}
+            objective.progress = update / updates
+            states = objective.step(Batch(batch), optimizer, generator)
+    tensors = rbm.state_dict() | optimizer.moments | objective.state | objective.chains | {"last": states}
     return tensors | {"random": generator.get_state()}, sum(result is not None for result in results)
 
 
@@ -73,6 +78,21 @@ def test_a_restart_or_more_threads_change_no_bit(monkeypatch, set_threads, shape
 def test_the_torch_path_is_never_fused(monkeypatch):
     with kernels.use("torch"):
         assert trained(monkeypatch, (7, 5), fused=True)[1] == 0
+
+
+def test_a_subclass_of_a_sampler_is_never_fused(monkeypatch, own_names):
+    calls = []
+
+    @register
+    class Counted(Persistent):
+        name = "counted"
+
+        def step(self, *given):
+            calls.append(1)
+            return super().step(*given)
+
+    assert trained(monkeypatch, (7, 5), fused=True, method="counted")[1] == 0
+    assert len(calls) == 6
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,14 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from updates import contrastive
 
 from dbn import kernels
+from dbn.data.batches import Batch
 from dbn.kernels import Link, graphs
 from dbn.models import RBM
-from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
+from dbn.training.learners.base import LayerRole
 from dbn.training.optimizer import Optimizer
-from dbn.training.settings import LayerSettings
 
 
 class Recording(TorchDispatchMode):
@@ -110,16 +111,15 @@ def test_sweeps_and_annealing(both_ways):
 )
 def test_updates(both_ways, method, settings, adam):
     def work(generator):
-        rbm, own = RBM(7, 4, generator=generator).to(generator.device), LayerSettings(**settings)
+        rbm = RBM(7, 4, generator=generator).to(generator.device)
         optimizer = Optimizer(rbm, adam=adam, momentum=0.9, decay=0.01)
-        if method == "pcd":
-            objective = PersistentDivergence(rbm, own, 9)
-        else:
-            objective = ContrastiveDivergence(rbm, own, is_grey=method == "grey")
+        role = LayerRole(is_grey=method == "grey", batch_size=9)
+        objective = contrastive(rbm, "pcd" if method == "pcd" else "cd", role, **settings)
         for update in range(24):
             optimizer.prepare(0.05 / (update + 1), update + 1)
             batch = random(generator, 5 + update % 2, 7).sigmoid()
-            states = objective.learn(batch, optimizer, update / 24, generator)
-        return rbm.state_dict(), optimizer.moments, objective.state, states
+            objective.progress = update / 24
+            states = objective.step(Batch(batch), optimizer, generator)
+        return rbm.state_dict(), optimizer.moments, objective.state, objective.chains, states
 
     both_ways(work)

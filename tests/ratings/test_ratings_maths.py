@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from dbn.ratings.config import RatingsEvaluate
 
 from dbn.couplings.sparse import Matrix
-from dbn.inference.ratings import evaluate
+from dbn.data.batches import Batch
+from dbn.inference.ratings import RatingsEvaluate, evaluate_ratings
 from dbn.models.ratings.choices import ChoiceModel
 from dbn.models.ratings.rbm import RatingsRBM
 from dbn.models.ratings.scale import Scale
@@ -57,17 +57,25 @@ def harmony(rbm, row, levels):
     return total
 
 
+def batch_of(rbm, rows):
+    cases = rbm.cases(RATINGS, torch.tensor(rows))
+    return Batch(rbm.scores[cases.matrix.levels], context=cases)
+
+
 def test_hidden_means_match_enumeration(rbm):
     exact = [harmony(rbm, r, RATINGS.levels[RATINGS.rows == r]).softmax(0) @ HIDDEN_STATES for r in range(3)]
-    torch.testing.assert_close(rbm.hidden_mean(rbm.cases(RATINGS, torch.arange(3))), torch.stack(exact))
+    batch = batch_of(rbm, [0, 1, 2])
+    torch.testing.assert_close(rbm.given(batch.context).hidden_mean(batch.values), torch.stack(exact))
 
 
 @torch.no_grad()
 def test_gibbs_reaches_the_enumerated_distribution(rbm, generator):
     states, chains = list(itertools.product(range(3), repeat=2)), 20_000
     exact = torch.stack([harmony(rbm, 0, levels).logsumexp(0) for levels in states]).softmax(0)
-    cases = rbm.cases(RATINGS, torch.zeros(chains, dtype=torch.int64))
-    drawn = rbm.gibbs(cases, 30, generator).matrix.levels.view(chains, 2)
+    batch = batch_of(rbm, [0] * chains)
+    drawn = torch.bucketize(rbm.given(batch.context).gibbs(batch.values, 30, generator), rbm.scores).view(
+        -1, 2
+    )
     shares = (drawn[:, 0] * 3 + drawn[:, 1]).bincount(minlength=9) / chains
     assert ((shares - exact).abs() < 4.5 * (exact * (1 - exact) / chains).sqrt()).all()
 
@@ -81,34 +89,37 @@ def test_a_prediction_is_the_mean_under_the_hidden_means(rbm):
 
 
 def test_the_contrast_is_the_gradient_of_the_free_energy_gap(rbm):
-    data = rbm.cases(RATINGS, torch.arange(3))
-    fantasy = data.with_levels(torch.tensor([0, 1, 2, 0, 0]))
+    batch, fantasy = batch_of(rbm, [0, 1, 2]), torch.tensor([0, 1, 2, 0, 0])
     gap = sum(
-        sign * harmony(rbm, row, cases.matrix.levels[RATINGS.rows == row]).logsumexp(0)
-        for sign, cases in ((1, data), (-1, fantasy))
+        sign * harmony(rbm, row, levels[RATINGS.rows == row]).logsumexp(0)
+        for sign, levels in ((1, RATINGS.levels), (-1, fantasy))
         for row in range(3)
     )
     gap.backward()
-    columns, gradients = contrast(rbm, data, fantasy)
+    model = rbm.given(batch.context)
+    gradients = contrast(rbm, batch.context, model, batch.values, rbm.scores[fantasy])
+    columns = model.coupling.touched[0]
     assert columns.tolist() == [0, 1, 3, 4]
     for name, parameter in rbm.named_parameters():
         exact = parameter.grad[columns] if parameter.ndim == 2 else parameter.grad
         torch.testing.assert_close(gradients[name], exact)
 
 
-def one_step(objective, row, generator):
+def one_step(objective, batch, generator):
     optimizer = Optimizer(objective.model, adam=True, momentum=0.9, decay=0)
     optimizer.prepare(0.1, 1)
     before = objective.model.weight.clone()
-    objective.step(torch.tensor([[row]]), optimizer, 0.0, generator)
+    objective.step(batch, optimizer, generator)
     return (objective.model.weight != before).any(1)
 
 
 @torch.no_grad()
 def test_an_update_touches_only_the_batch_and_the_sampled_items(rbm, generator, kernel_path):
-    assert one_step(RatingsDivergence(rbm, RATINGS, 1, 1.0), 0, generator).tolist() == [1, 0, 0, 1, 0]
+    moved = one_step(RatingsDivergence(rbm, RATINGS, 1, 1.0), batch_of(rbm, [0]), generator)
+    assert moved.tolist() == [1, 0, 0, 1, 0]
     choices = HiddenChoices(randomised(ChoiceModel(20_000, 2, 3), generator), RATINGS, torch.ones(3) > 0, 1.0)
-    moved = one_step(choices, 2, generator)
+    users = torch.tensor([2])
+    moved = one_step(choices, Batch(users, context=RATINGS.take(users)), generator)
     assert moved[[1, 3, 4]].all()
     assert moved.sum() <= 503
 
@@ -166,7 +177,9 @@ def test_the_figures_of_a_worked_example():
     system.choices.item_bias.data = torch.tensor([5.0, 4, 3, 2, 1])
     # User 0 is offered 1, 2 and wants 2, 4 and an unknown item. User 1 is offered 2, 3 and wants 2.
     users, items = torch.tensor([[0, 0, 0, 0, 1, -1], [2, 4, -1, 1, 2, 3]])
-    results = evaluate(system, Coded(users, items, np.array([5, 5, 5, 1, 3, 5])), RatingsEvaluate(k=2))
+    results = evaluate_ratings(
+        system, Coded(users, items, np.array([5, 5, 5, 1, 3, 5])), RatingsEvaluate(k=2)
+    )
     second = 1 / math.log2(3)
     assert (results["ranked_users"], results["unknown_rows"]) == (2, 2)
     assert results["bias_rmse"] == pytest.approx(math.sqrt(20 / 6))

@@ -6,10 +6,11 @@ import torch
 
 from dbn import DBN, RBM
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
 from dbn.models.autoencoder import Autoencoder
 from dbn.training.generative.greedy import start_stack
-from dbn.training.networks.autoencoding import AutoencoderSettings, train_autoencoder
+from dbn.training.networks.autoencoding import train_autoencoder
+from dbn.training.plan import LoopSettings
 from dbn.training.session import Session
 
 
@@ -22,8 +23,8 @@ def stack_for(rows, generator, sizes, visible="gaussian", code="bernoulli"):
 
 
 def trained(model, rows, session=None, **settings):
-    study = Study(Examples(Rows.of(rows)))
-    return train_autoencoder(model, study, AutoencoderSettings(**settings), session or Session())
+    data = TrainingData(Examples(Rows.of(rows)))
+    return train_autoencoder(model, data, LoopSettings(**settings), session or Session())
 
 
 def pca_error(rows, size):
@@ -68,7 +69,7 @@ def test_the_loss_covers_observed_cells_alone(generator):
     coder = trained(model, rows, session, epochs=3)
     means = coder.decode(coder.encode(model, rows))
     expected = -torch.where(rows == 1, means, 1 - means).log()[~rows.isnan()].sum() / len(rows)
-    assert session.observer.history[-1]["train_loss"] == pytest.approx(expected.item(), rel=1e-5)
+    assert session.history[-1]["train_loss"] == pytest.approx(expected.item(), rel=1e-5)
     untrained = Autoencoder.unrolled(model, rows)
     assert torch.equal(coder.decoder.linears[-1].weight[5], untrained.decoder.linears[-1].weight[5])
 

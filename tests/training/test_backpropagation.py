@@ -5,7 +5,8 @@ import copy
 import pytest
 import torch
 
-from dbn.kernels import Link
+from dbn.couplings import Dense
+from dbn.data.batches import Batch
 from dbn.kernels.compiled import HAS_PAIRS
 from dbn.models.network import Network
 from dbn.training.networks.backpropagation import NetworkObjective
@@ -14,12 +15,12 @@ from dbn.units import Bernoulli
 
 
 class Squares(NetworkObjective):
-    def loss(self, batch, progress, generator):
-        return (self.model(batch, self.product) - batch[:, :3]).square().mean()
+    def losses(self, batch, generator):
+        return (self.model(batch.values, self.product) - batch.values[:, :3]).square().mean(1)
 
 
 @pytest.mark.parametrize("frozen", [0, 1])
-def test_steps_on_links_follow_autograd(frozen, generator):
+def test_steps_on_couplings_follow_autograd(frozen, generator):
     start = Network(300, [Bernoulli(250), Bernoulli(270)], 3)
     start.randomize(generator)
     start.linears[-1].weight.data.normal_(0, 0.1, generator=generator)
@@ -29,12 +30,12 @@ def test_steps_on_links_follow_autograd(frozen, generator):
         network = copy.deepcopy(start)
         objective = Squares(network, may_round=may_round)
         if may_round and not HAS_PAIRS:
-            objective._links = {layer: Link(layer.weight) for layer in network.linears[:-1]}
+            objective._couplings = {layer: Dense(layer.weight) for layer in network.linears[:-1]}
         optimizer = Optimizer(network, adam=False, momentum=0.5, decay=0.001)
         with torch.no_grad():
             for step, batch in enumerate(batches, 1):
                 optimizer.prepare(0.02, step)
-                objective.step(batch, optimizer, 0, generator)
+                objective.step(Batch(batch), optimizer, generator)
         changes.append([new - old for new, old in zip(network.parameters(), start.parameters(), strict=True)])
     assert changes[0][2].any()
     for rounded, exact in zip(*changes, strict=True):

@@ -4,16 +4,15 @@ import pytest
 import torch
 from enumeration import MIXED, binary_states, random_rbm, rbm_table
 from planted import draw_rows, learned
-from updates import assert_same_gradient, autograd_of, step_taken
+from updates import assert_same_gradient, autograd_of, contrastive, step_taken
 
 from dbn import RBM
-from dbn.inference import exact_log_partition
-from dbn.training.gradients.centering import ascend_likelihood
-from dbn.training.learners.contrastive import ContrastiveDivergence, ParallelTempering, PersistentDivergence
+from dbn.data.batches import Batch
+from dbn.inference.exact import exact_log_partition
+from dbn.training.gradients.centering import Statistics, ascend_likelihood
 from dbn.training.optimizer import Optimizer
-from dbn.training.settings import LayerSettings
 
-PLAIN = LayerSettings(centered=False, gibbs_steps=30, min_deviation=1e-6)
+PLAIN = {"centered": False, "gibbs_steps": 30, "min_deviation": 1e-6}
 CHAINS = 40_000
 # Five standard errors of a mean of statistics whose deviation is at most 1.
 MONTE_CARLO = 5 / math.sqrt(CHAINS)
@@ -23,11 +22,11 @@ def likelihood(rows):
     return lambda rbm: -rbm.free_energy(rows).mean() - exact_log_partition(rbm.bipartite())
 
 
-def contrast(data, chains, offsets):
+def exact_step(data, chains, offsets):
     def step(rbm, optimizer):
-        sides = [(rows, rbm.hidden_mean(rows)) for rows in (data, chains)]
+        sides = [Statistics([rows, rbm.hidden_mean(rows)]) for rows in (data, chains)]
         biases = rbm.visible_bias, rbm.hidden_bias
-        ascend_likelihood([rbm.bipartite().link], biases, *sides, optimizer, offsets)
+        ascend_likelihood([rbm.coupling()], biases, *sides, optimizer, offsets)
 
     return step
 
@@ -37,7 +36,7 @@ def test_with_exact_model_statistics_the_gradient_is_autograds(kernel_path, gene
     rbm = RBM.from_parameters([[1.5, -1.5]], [0.0], [-0.4, 1.1])
     assert torch.allclose(rbm_table(rbm).mass, torch.tensor(0.5).double())
     data = torch.tensor([[1.0], [1.0], [1.0], [0.0]])
-    taken = step_taken(rbm, contrast(data, binary_states(1).float().repeat(3, 1), None))
+    taken = step_taken(rbm, exact_step(data, binary_states(1).float().repeat(3, 1), None))
     assert_same_gradient(taken, autograd_of(rbm, likelihood(data)), 1e-6)
 
 
@@ -46,7 +45,7 @@ def test_the_centered_step_is_the_gradient_in_centered_coordinates(sizes, kernel
     rbm = random_rbm(*sizes, generator, 0.3)
     data, chains = (torch.rand(count, sizes[0], generator=generator).round() for count in (12, 9))
     offsets = {f"offset{k}": torch.rand(size, generator=generator) for k, size in enumerate(sizes)}
-    taken = step_taken(rbm, contrast(data, chains, offsets))
+    taken = step_taken(rbm, exact_step(data, chains, offsets))
     lower, upper = (offset.double() for offset in offsets.values())
     weight = rbm.weight.detach().double()
     centered = [weight, rbm.visible_bias.detach() + weight @ upper, rbm.hidden_bias.detach() + lower @ weight]
@@ -63,11 +62,11 @@ def test_the_centered_step_is_the_gradient_in_centered_coordinates(sizes, kernel
 
 def test_moving_the_offsets_leaves_the_distribution_as_it_was(kernel_path, generator):
     rbm = random_rbm(5, 3, generator)
-    before, objective = rbm_table(rbm).log_mass, ContrastiveDivergence(rbm, LayerSettings())
+    before, objective = rbm_table(rbm).log_mass, contrastive(rbm, "cd")
     optimizer = Optimizer(rbm, adam=True, momentum=0.9, decay=0.0)
     with torch.no_grad():
         for batch in (torch.zeros(20, 5), torch.ones(20, 5)):
-            objective.step(batch, optimizer, 0, generator)
+            objective.step(Batch(batch), optimizer, generator)
     assert (objective.state["offset0"] > 0).all()
     assert torch.equal(rbm_table(rbm).log_mass, before)
 
@@ -86,21 +85,17 @@ def test_long_chains_give_the_exact_likelihood_gradient(learner, units, kernel_p
         rbm.visible_bias += 0.4
 
     def step(model, optimizer):
-        is_cd = learner == "cd"
-        objective = (
-            ContrastiveDivergence(model, PLAIN) if is_cd else PersistentDivergence(model, PLAIN, CHAINS)
-        )
-        objective.step(data, optimizer, 0.5, generator)
+        contrastive(model, learner, **PLAIN).step(Batch(data), optimizer, generator)
 
     assert_same_gradient(step_taken(rbm, step), autograd_of(rbm, likelihood(data)), 2 * MONTE_CARLO)
 
 
 def test_tempered_chains_give_the_exact_likelihood_gradient(kernel_path, generator):
     rbm, data = random_rbm(5, 3, generator), torch.rand(50, 5, generator=generator).round()
-    settings = PLAIN.model_copy(update={"temperatures": 3})
 
     def step(model, optimizer):
-        ParallelTempering(model, settings, CHAINS // 4).step(data, optimizer, 0, generator)
+        objective = contrastive(model, "tempering", temperatures=3, chains=CHAINS // 4, **PLAIN)
+        objective.step(Batch(data), optimizer, generator)
 
     assert_same_gradient(step_taken(rbm, step), autograd_of(rbm, likelihood(data)), 2 * MONTE_CARLO)
 
@@ -115,23 +110,22 @@ def test_missing_values_are_summed_out_and_never_read_as_zeros(row, kernel_path,
         return (-model.free_energy(agreeing)).logsumexp(0) - (-model.free_energy(states)).logsumexp(0)
 
     def step(model, optimizer):
-        ContrastiveDivergence(model, PLAIN, has_gaps=True).step(
-            row.repeat(CHAINS, 1), optimizer, 0, generator
-        )
+        batch = Batch(row.repeat(CHAINS, 1), has_gaps=True)
+        contrastive(model, "cd", **PLAIN).step(batch, optimizer, generator)
 
     assert_same_gradient(step_taken(rbm, step), autograd_of(rbm, marginal), MONTE_CARLO)
 
 
 def test_persistent_chains_are_states_that_go_on(kernel_path, generator):
     rbm = random_rbm(40, 30, generator, 3.0)
-    objective = PersistentDivergence(rbm, LayerSettings(), 7)
+    objective = contrastive(rbm, "pcd", chains=7)
     optimizer = Optimizer(rbm, adam=True, momentum=0.9, decay=0.0)
     with torch.no_grad():
-        objective.step(torch.ones(20, 40), optimizer, 0, generator)
-        before = objective.state["hidden"].clone()
-        objective.step(torch.zeros(20, 40), optimizer, 0, generator)
-    assert set(objective.state["hidden"].unique().tolist()) == {0, 1}
-    assert before.shape == (7, 30) and (before == objective.state["hidden"]).float().mean() > 0.8
+        objective.step(Batch(torch.ones(20, 40)), optimizer, generator)
+        before = objective.chains["hidden"].clone()
+        objective.step(Batch(torch.zeros(20, 40)), optimizer, generator)
+    assert set(objective.chains["hidden"].unique().tolist()) == {0, 1}
+    assert before.shape == (7, 30) and (before == objective.chains["hidden"]).float().mean() > 0.8
 
 
 def test_a_sparsity_target_sets_the_mean_activity(generator):

@@ -8,7 +8,7 @@ from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn import DBM, RBM
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.generative.joint import (
     JointSettings,
@@ -18,6 +18,7 @@ from dbn.training.generative.joint import (
     start_at_marginals,
     train_jointly,
 )
+from dbn.training.learners.base import LayerRole
 from dbn.training.session import Session
 
 CHAINS = 40_000
@@ -32,13 +33,13 @@ def rows(generator):
 def test_the_update_is_the_gradient_of_the_bound(sizes, kernel_path, generator):
     dbm, data = random_dbm(sizes, generator, 0.7), torch.rand(8, sizes[0], generator=generator).round()
     means, states = dbm.mean_field(data), binary_states(sum(sizes)).split(sizes, 1)
-    settings = JointSettings(centered=False, tolerance=1e-5, max_iterations=200)
+    settings = JointSettings(centered=False, tolerance=1e-5, max_iterations=200, chains=CHAINS)
 
     def bound(model):
         return -model.energy(data, means).mean() - (-model.energy(states[0], states[1:])).logsumexp(0)
 
     def step(model, optimizer):
-        JointTraining(model, settings, CHAINS).step(data, optimizer, 0, generator)
+        JointTraining(model, settings, LayerRole()).step(Batch(data), optimizer, generator)
 
     assert_same_gradient(step_taken(dbm, step), autograd_of(dbm, bound), 5 * 0.5 / math.sqrt(CHAINS))
 
@@ -70,13 +71,13 @@ def test_a_grown_dbm_starts_as_nearly_the_density_of_its_rbm(hidden, generator):
 @pytest.mark.parametrize("hidden", [[4, 3], [4, 3, 3]])
 @pytest.mark.parametrize("pretrained", [True, False])
 def test_joint_training_raises_the_exact_likelihood(hidden, pretrained, rows, kernel_path, generator):
-    study, dbm = Study(Examples(Rows.of(rows))), DBM(6, hidden, generator=generator)
-    start_at_marginals(dbm, study.train)
+    data, dbm = TrainingData(Examples(Rows.of(rows))), DBM(6, hidden, generator=generator)
+    start_at_marginals(dbm, data.train)
     independent = dbm_table(dbm).log_probability(rows).mean()
     if pretrained:
         rbms = [RBM(*pair, generator=generator) for pair in zip([6, *hidden], hidden, strict=False)]
-        pretrain(rbms, study, PretrainSettings(epochs=10), Session(), for_dbm=True)
+        pretrain(rbms, data, PretrainSettings(epochs=10), Session(), for_dbm=True)
         compose(dbm, rbms)
     before = dbm_table(dbm).log_probability(rows).mean()
-    train_jointly(dbm, study, JointSettings(epochs=20, learning_rate=0.03), Session())
+    train_jointly(dbm, data, JointSettings(epochs=20, learning_rate=0.03), Session())
     assert dbm_table(dbm).log_probability(rows).mean() > max(before, independent + 0.1)

@@ -6,7 +6,7 @@ from planted import SUITS, draw_rows, heavier_mode, learned, recovery
 
 import dbn
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
 from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.session import Session
 
@@ -55,7 +55,7 @@ def test_every_pairing_of_units_learns(visible, hidden, generator):
     before = score()
     method = "pcd" if rbm.visible.is_real and rbm.hidden_units.is_real else "cd"
     settings = PretrainSettings(epochs=15, method=method, gibbs_steps=3, learning_rate=0.05)
-    pretrain([rbm], Study(Examples(Rows.of(rows))), settings, Session())
+    pretrain([rbm], TrainingData(Examples(Rows.of(rows))), settings, Session())
     assert score() > before + 0.2
 
 
@@ -72,5 +72,5 @@ def test_every_pairing_of_units_learns(visible, hidden, generator):
     ],
 )
 def test_a_learner_that_does_not_suit_is_refused_with_the_reason(visible, settings, reason):
-    with pytest.raises(dbn.DBNError, match=f"does not suit layer 1.*{reason}"):
-        learned(torch.ones(5, 20), visible, 20, **settings)
+    with pytest.raises(dbn.DBNError, match=f"Layer 1: .* does not suit.*{reason}"):
+        dbn.fit(dbn.RBM(20, 20, visible=visible), torch.ones(5, 20), **settings)

@@ -6,14 +6,15 @@ from torch import nn
 
 from dbn import RBM, DBNError
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
+from dbn.training.callbacks import Monitor
 from dbn.training.generative.greedy import PretrainSettings, pretrain
-from dbn.training.loop import Monitor, train
+from dbn.training.loop import train
 from dbn.training.objective import Objective
 from dbn.training.plan import LoopSettings, Plan, scheduled
 from dbn.training.session import Session
 
-NUMBERED = Rows.of(torch.arange(23.0)[:, None])
+NUMBERED = Examples(Rows.of(torch.arange(23.0)[:, None]))
 
 
 class Counter(Objective):
@@ -23,8 +24,8 @@ class Counter(Objective):
         super().__init__(nn.ParameterDict({"count": torch.zeros(1)}))
         self.batches, self.rates = [], []
 
-    def step(self, batch, optimizer, progress, generator):
-        self.batches.append(batch[:, 0].tolist())
+    def step(self, batch, optimizer, generator):
+        self.batches.append(batch.values[:, 0].tolist())
         self.rates.append(optimizer.weight_rule.rate)
         self.model["count"].add_(1)
 
@@ -56,9 +57,8 @@ def test_a_list_of_steps_shares_the_training_equally():
 
 
 def test_automatic_epochs_grow_as_the_data_shrinks():
-    plans = [
-        LoopSettings().plan(rows, updates=3000, adam_rate=1, momentum_rate=1) for rows in (5, 2000, 10**6)
-    ]
+    sets = [Examples(Rows(count, 1, None)) for count in (5, 2000, 10**6)]
+    plans = [LoopSettings().plan(examples, updates=3000, adam_rate=1, momentum_rate=1) for examples in sets]
     assert [(plan.epochs, plan.batch_size) for plan in plans] == [(500, 5), (150, 100), (10, 100)]
 
 
@@ -84,8 +84,8 @@ def test_validation_likelihood_can_stop_pretraining(generator):
     )
     session = Session()
     settings = PretrainSettings(epochs=500, patience=5, track="likelihood", learning_rate=0.1, weight_decay=0)
-    pretrain([RBM(12, 8, generator=generator)], Study(train_rows, valid_rows), settings, session)
-    curve = [record["valid_likelihood"] for record in session.observer.history]
+    pretrain([RBM(12, 8, generator=generator)], TrainingData(train_rows, valid_rows), settings, session)
+    curve = [record["valid_likelihood"] for record in session.history]
     assert len(curve) < 100 and curve.index(max(curve)) == len(curve) - 6
 
 
@@ -95,7 +95,7 @@ def test_upper_layers_train_without_holding_all_activations(monkeypatch, generat
     def stack(take):
         rbms = [RBM(6, 5, generator=generator.manual_seed(1)), RBM(5, 4, generator=generator)]
         settings = PretrainSettings(epochs=2, batch_size=20, layers=[{}, {"epochs": 3}])
-        pretrain(rbms, Study(Examples(Rows(300, 6, take))), settings, Session(draws_curves=False))
+        pretrain(rbms, TrainingData(Examples(Rows(300, 6, take))), settings, Session(curve_points=0))
         return rbms[1].weight
 
     cached = stack(lambda indices: data[indices])

@@ -4,7 +4,7 @@ from planted import LABELLED, balanced, draw_rows
 
 from dbn import DBN, RBM
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
 from dbn.training.generative.greedy import PretrainSettings, pretrain
 from dbn.training.generative.mirroring import can_mirror
 from dbn.training.session import Session
@@ -15,8 +15,8 @@ def divergence_at_the_start(top_size, propagate, generator):
     first = balanced(random_rbm(5, 4, generator, 3.0))
     rbms = [first, RBM(4, top_size, generator=generator)]
     settings = PretrainSettings(epochs=1, learning_rate=1e-9, propagate=propagate)
-    study = Study(Examples(Rows.of(draw_rows(first, 500, generator)), None))
-    pretrain(rbms, study, settings, Session(0, draws_curves=False), kept=1)
+    data = TrainingData(Examples(Rows.of(draw_rows(first, 500, generator)), None))
+    pretrain(rbms, data, settings, Session(0, curve_points=0), kept=1)
     truth = rbm_table(first)
     return float(truth.mass @ (truth.log_mass - dbn_table(DBN.from_rbms(rbms)).log_mass))
 

@@ -8,11 +8,12 @@ import torch
 
 from dbn import DBM, DBN, RBM, DBNError, DBNWarning
 from dbn.data import Rows, fit_target
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Examples, TrainingData
 from dbn.models.network import Network
+from dbn.storage.checkpoints import Checkpoints
 from dbn.training.networks.centred_network import CentredNetwork
-from dbn.training.networks.supervised import FinetuneSettings, class_weights, finetune
-from dbn.training.session import Observer, Session
+from dbn.training.networks.supervised import FinetuneSettings, check_finetuning, class_weights, finetune
+from dbn.training.session import Callback, Session
 from dbn.units import Gaussian
 
 HIDDEN = ["bernoulli", "gaussian", "relu", "spin", {"units": "binomial", "trials": 3}, "categorical"]
@@ -38,9 +39,10 @@ def problem(generator, rule=lambda rows: rows[:, 0] > rows[:, 1], count=120):
     return rows, Examples(Rows.of(rows), target.encode(rule(rows))), target
 
 
-def trained(model, study, target, session=None, **settings):
+def trained(model, data, target, session=None, **settings):
     settings = FinetuneSettings(**{"epochs": 15, "learning_rate": 0.05} | settings)
-    return finetune(model, study, target, settings, session or Session())
+    check_finetuning(len(model.layer_units) - 1, target, settings)
+    return finetune(model, data, target, settings, session or Session())
 
 
 def assert_same(one, other):
@@ -80,9 +82,9 @@ def test_centring_changes_no_output_and_dropout_keeps_the_expected_one(generator
         torch.rand(50, 3, generator=generator),
     )
     expected = network(sample)
-    centred = CentredNetwork(network, sample)
+    centred = CentredNetwork(network, sample, 0.5, 0.2)
     torch.testing.assert_close(centred(sample), expected)
-    outputs = centred(sample[:1].expand(20_000, 3), 0.5, 0.2, generator).detach()
+    outputs = centred(sample[:1].expand(20_000, 3), generator).detach()
     assert outputs.std() > 0.1
     assert abs(outputs.mean() - expected[0].item()) < 4 * outputs.std() / math.sqrt(len(outputs))
     centred.release()
@@ -96,7 +98,7 @@ def test_both_networks_learn_and_the_generative_model_stays(generator, kind):
         belief_net(generator) if kind == "dbn" else DBM(4, [12, 8], visible="gaussian", generator=generator)
     )
     before = copy.deepcopy(model)
-    network, twin = trained(model, Study(examples), target, compare=True)
+    network, twin = trained(model, TrainingData(examples), target, compare=True)
     assert_same(model, before)
     assert not any(twin.feedback)
     for one in network, twin:
@@ -105,8 +107,8 @@ def test_both_networks_learn_and_the_generative_model_stays(generator, kind):
 
 def test_the_twin_owes_nothing_to_the_pretrained_weights(generator):
     _, examples, target = problem(generator)
-    _, twin = trained(belief_net(generator), Study(examples), target, compare=True, epochs=8)
-    _, other = trained(belief_net(generator), Study(examples), target, compare=True, epochs=8)
+    _, twin = trained(belief_net(generator), TrainingData(examples), target, compare=True, epochs=8)
+    _, other = trained(belief_net(generator), TrainingData(examples), target, compare=True, epochs=8)
     assert_same(twin, other)
 
 
@@ -115,7 +117,7 @@ def test_regression_learns_a_clean_target(generator, optimizer):
     rows, examples, target = problem(generator, lambda rows: rows[:, :2] - rows[:, 2:])
     model = DBN.from_rbms([RBM(4, 32, visible="gaussian", generator=generator)])
     network, _ = trained(
-        model, Study(examples), target, optimizer=optimizer, learning_rate="auto", epochs=100
+        model, TrainingData(examples), target, optimizer=optimizer, learning_rate="auto", epochs=100
     )
     assert (network.predict(model, rows) - examples.targets).square().mean() < 0.02
 
@@ -124,7 +126,9 @@ def test_unlabelled_rows_change_nothing(generator):
     rows, examples, target = problem(generator)
     model, unknown = belief_net(generator), torch.full_like(examples.targets, math.nan)
     more = Examples(Rows.of(torch.cat([5 * rows, rows])), torch.cat([unknown, examples.targets]))
-    assert_same(trained(model, Study(more), target)[0], trained(model, Study(examples), target)[0])
+    assert_same(
+        trained(model, TrainingData(more), target)[0], trained(model, TrainingData(examples), target)[0]
+    )
 
 
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
@@ -133,16 +137,20 @@ def test_frozen_layers_and_the_warm_up_leave_weights_alone(generator):
     model = belief_net(generator)
 
     def moved(**settings):
-        network, _ = trained(model, Study(examples), target, **settings)
+        network, _ = trained(model, TrainingData(examples), target, **settings)
         pairs = zip(network.linears, Network.unrolled(model, 2).linears, strict=True)
         return [not torch.allclose(now.weight, then.weight) for now, then in pairs]
 
-    class Titles(Observer):
-        def begin(self, title, done, updates):
-            titles.append(title)
+    class Titles(Callback):
+        def on_start(self, loop):
+            titles.append(loop.title)
 
     titles = []
-    assert moved(frozen_layers=1, warmup_epochs=2, session=Session(observer=Titles())) == [False, True, True]
+    assert moved(frozen_layers=1, warmup_epochs=2, session=Session(callbacks=[Titles()])) == [
+        False,
+        True,
+        True,
+    ]
     assert titles == ["network warm-up", "network"]
     assert moved(frozen_layers=2) == [False, False, True]
 
@@ -156,9 +164,9 @@ def test_patience_stops_and_keeps_the_best_epoch(generator):
         Session(),
     )
     network, _ = trained(
-        model, Study(examples, contrary), target, session, patience=12, epochs=200, class_weight="none"
+        model, TrainingData(examples, contrary), target, session, patience=12, epochs=200, class_weight="none"
     )
-    scores = [record["valid_brier"] for record in session.observer.history]
+    scores = [record["valid_brier"] for record in session.history]
     assert len(scores) == np.argmin(scores) + 13
     kept = (
         (network.predict(model, contrary.inputs.tensor()).softmax(1) - contrary.targets)
@@ -173,32 +181,30 @@ class Stop(Exception):
     pass
 
 
-class Memory:
+class Fatal(Checkpoints):
     """Checkpoints that stop the run just after save number `fatal`."""
 
-    def __init__(self, fatal):
-        self.saved, self.left = {}, fatal
+    def __init__(self, folder, fatal):
+        super().__init__(folder, {})
+        self.left = fatal
 
-    def load(self, phase):
-        return copy.deepcopy(self.saved.get(phase))
-
-    def save(self, phase, snapshot):
-        self.saved[phase] = copy.deepcopy(snapshot)
+    def on_finish(self, loop):
+        super().on_finish(loop)
         self.left -= 1
         if not self.left:
             raise Stop
 
 
 @pytest.mark.parametrize("fatal", [2, 7, 16])
-def test_a_resumed_run_ends_exactly_as_an_unbroken_one(generator, monkeypatch, fatal):
-    monkeypatch.setattr("dbn.training.loop._SAVING_SHARE", math.inf)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(generator, monkeypatch, tmp_path, fatal):
+    monkeypatch.setattr("dbn.storage.checkpoints._SAVING_SHARE", math.inf)
     _, examples, target = problem(generator, lambda rows: rows[:, 0])
-    arguments = belief_net(generator), Study(examples, examples), target
+    arguments = belief_net(generator), TrainingData(examples, examples), target
     settings = {"epochs": 6, "warmup_epochs": 2, "dropout": 0.2, "input_dropout": 0.1, "compare": True}
-    memory = Memory(fatal)
+    checkpoints = Fatal(tmp_path, fatal)
     with pytest.raises(Stop):
-        trained(*arguments, Session(checkpoints=memory), **settings)
-    resumed = trained(*arguments, Session(checkpoints=memory), **settings)
+        trained(*arguments, Session(callbacks=[checkpoints]), **settings)
+    resumed = trained(*arguments, Session(callbacks=[checkpoints]), **settings)
     for one, other in zip(resumed, trained(*arguments, **settings), strict=True):
         assert_same(one, other)
 
@@ -221,14 +227,14 @@ def test_class_weights(choice, ratios):
 def test_settings_that_do_not_fit_are_refused(generator, settings, message):
     _, examples, target = problem(generator)
     with pytest.raises(DBNError, match=message):
-        trained(belief_net(generator), Study(examples), target, **settings)
+        trained(belief_net(generator), TrainingData(examples), target, **settings)
 
 
 def test_constant_predictions_are_warned_of_with_their_cause(generator):
     _, examples, target = problem(generator, lambda rows: torch.arange(len(rows)) % 10 == 0)
     model = belief_net(generator)
     with pytest.warns(DBNWarning, match="90% of the rows have one label. Set class_weight"):
-        trained(model, Study(examples), target, class_weight="none", epochs=2)
+        trained(model, TrainingData(examples), target, class_weight="none", epochs=2)
     model.top.hidden_bias.data += 50
     with pytest.warns(DBNWarning, match="dead or saturated.*learning_rate"):
-        trained(model, Study(examples), target, epochs=2)
+        trained(model, TrainingData(examples), target, epochs=2)

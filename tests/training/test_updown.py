@@ -6,11 +6,10 @@ from enumeration import binary_states, dbn_table, random_dbn, randomized, rbm_ta
 from updates import assert_same_gradient, autograd_of, step_taken
 
 from dbn.data import Rows
-from dbn.data.batches import Examples, Study
+from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.training.generative.updown import UpDown, UpDownSettings, up_down
-from dbn.training.learners.contrastive import ContrastiveDivergence, PersistentDivergence
+from dbn.training.learners.base import LayerRole
 from dbn.training.session import Session
-from dbn.training.settings import LayerSettings
 
 ROWS = 60_000
 
@@ -42,10 +41,8 @@ def test_the_expected_update_matches_enumeration(kernel_path, generator):
         return total + awake @ (-model.top.free_energy(states[2])).log_softmax(0)
 
     def step(model, optimizer):
-        top = ContrastiveDivergence(model.top, LayerSettings(centered=False, gibbs_steps=30))
-        UpDown(model, top, dreams_means=False, has_gaps=False).step(
-            row.repeat(ROWS, 1), optimizer, 0, generator
-        )
+        settings = UpDownSettings(method="cd", centered=False, gibbs_steps=30)
+        UpDown(model, settings, LayerRole()).step(Batch(row.repeat(ROWS, 1)), optimizer, generator)
 
     expected = autograd_of(net, wake_sleep)
     assert len(expected) == 11
@@ -60,15 +57,15 @@ def test_up_down_unties_the_weights_and_raises_the_exact_likelihood(method, clas
     labels = torch.eye(2)[rows[:, 0].long()] if classes else None
     before = dbn_table(net).log_probability(rows).mean()
     settings = UpDownSettings(epochs=15, method=method, learning_rate=0.05, gibbs_steps=[1, 3])
-    up_down(net, Study(Examples(Rows.of(rows), labels)), settings, Session())
+    up_down(net, TrainingData(Examples(Rows.of(rows), labels)), settings, Session())
     assert dbn_table(net).log_probability(rows).mean() > before + 0.5
     assert not net.directed[0].is_tied
 
 
-@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("method", ["cd", "pcd"])
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
 def test_the_discriminative_weight_adds_the_gradient_of_the_known_labels(
-    persistent, visible, kernel_path, generator
+    method, visible, kernel_path, generator
 ):
     net = random_dbn([5, 4], generator, classes=3, visible=visible)
     rows, labels = torch.rand(8, 5, generator=generator).round(), torch.eye(3)[torch.arange(8) % 3]
@@ -76,13 +73,9 @@ def test_the_discriminative_weight_adds_the_gradient_of_the_known_labels(
 
     def update(weight):
         def step(model, optimizer):
-            settings = LayerSettings(centered=False)
-            if persistent:
-                top = PersistentDivergence(model.top, settings, 8, has_gaps=True)
-            else:
-                top = ContrastiveDivergence(model.top, settings, classes=3, has_gaps=True)
-            top.deviation, top.discriminative_weight = None, weight
-            top.step(torch.cat([rows, labels], 1), optimizer, 0, torch.Generator().manual_seed(1))
+            settings = UpDownSettings(method=method, centered=False, discriminative_weight=weight)
+            batch, noise = Batch(rows, labels, has_unlabelled=True), torch.Generator().manual_seed(1)
+            UpDown(model, settings, LayerRole(3)).step(batch, optimizer, noise)
 
         return step_taken(net, step)
 

@@ -47,13 +47,9 @@ class ModelSettings(Settings):
         layers = [min(512, max(128, 4 * n_visible))] if self.hidden == "auto" else self.hidden
         units = []
         for number, layer in enumerate(layers):
-            spec = (
-                {"size": layer, "units": "bernoulli"}
-                if isinstance(layer, int)
-                else layer.model_dump(exclude_none=True)
-            )
+            own = HiddenLayer(size=layer) if isinstance(layer, int) else layer
             try:
-                units.append(build_units(spec))
+                units.append(build_units(own.model_dump(exclude_none=True)))
             except DBNError as error:
                 raise DBNError(f"model.hidden.{number}: {error}") from error
         return units
@@ -66,7 +62,4 @@ def build_stack(visible: Units, hidden: list[Units], classes: int, generator: Ge
         inputs[-1] = join([inputs[-1], Categorical(classes)])
     pairs = list(zip(inputs, hidden, strict=True))
     check_weight_count(sum(lower.size * upper.size for lower, upper in pairs))
-    return [
-        RBM(lower.size, upper.size, visible=lower, hidden=upper, generator=generator)
-        for lower, upper in pairs
-    ]
+    return [RBM(low.size, high.size, visible=low, hidden=high, generator=generator) for low, high in pairs]

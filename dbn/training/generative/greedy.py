@@ -15,18 +15,17 @@ from dbn.data import Rows
 from dbn.data.batches import Examples, TrainingData
 from dbn.errors import DBNError
 from dbn.models import RBM
+from dbn.training.callbacks import NOTHING
 from dbn.training.generative.architecture import MAX_LAYERS
 from dbn.training.generative.methods import build_learner, warn_of_idle_settings
 from dbn.training.generative.mirroring import can_mirror, mirror
 from dbn.training.generative.monitors import rbm_monitor
-from dbn.training.learners.base import LayerRole, Learner, is_grey
+from dbn.training.learners.base import LayerRole, is_grey
 from dbn.training.learners.contrastive import Contrastive
 from dbn.training.loop import train
-from dbn.training.plan import Plan
+from dbn.training.plan import START_ROWS, Plan
 from dbn.training.session import Session
 from dbn.training.settings import LayerSettings
-
-START_ROWS = 10_000
 
 
 class PretrainSettings(LayerSettings):
@@ -43,34 +42,25 @@ class PretrainSettings(LayerSettings):
 
 
 def _layer_plan(rbm: RBM, settings: LayerSettings, examples: Examples) -> Plan:
-    has_real_units = rbm.visible.is_real or rbm.hidden_units.is_real
+    has_real = rbm.visible.is_real or rbm.hidden_units.is_real
     # A ladder is slow to notice that modes have changed weight, and a high rate makes them swing.
-    highest_rate = 0.005 if settings.method == "tempering" and not has_real_units else 0.02
+    highest_rate = 0.005 if settings.method == "tempering" and not has_real else 0.02
     rate = min(highest_rate, 0.1 / math.sqrt(rbm.widest))
-    return settings.plan(
-        examples, updates=3000, adam_rate=rate, momentum_rate=0.001 if has_real_units else 0.02
-    )
+    return settings.plan(examples, updates=3000, adam_rate=rate, momentum_rate=0.001 if has_real else 0.02)
 
 
-def _roles(
-    depth: int, examples: Examples, classes: int, for_dbm: bool, for_features: bool = False
-) -> list[LayerRole]:
-    roles = [LayerRole(for_dbm=for_dbm and depth > 1, is_sampled=False)] * depth
+def _roles(depth: int, examples: Examples, classes: int, for_dbm: bool) -> list[LayerRole]:
+    roles = [LayerRole(for_dbm=for_dbm and depth > 1, is_sampled=k == depth - 1) for k in range(depth)]
     roles[0] = replace(roles[0], has_gaps=examples.inputs.has_gaps)
-    has_unlabelled = bool(classes) and examples.has_unlabelled
-    roles[-1] = replace(
-        roles[-1], classes=classes, has_unlabelled=has_unlabelled, is_sampled=not for_features
-    )
+    roles[-1] = replace(roles[-1], classes=classes, has_unlabelled=bool(classes) and examples.has_unlabelled)
     return roles
 
 
 def check_pretraining(
     rbms: Sequence[RBM], data: TrainingData, settings: PretrainSettings, classes: int, *, for_dbm: bool
 ) -> None:
-    if len(settings.layers) > len(rbms):
-        raise DBNError(
-            f"pretrain.layers has {len(settings.layers)} entries, for a model of {len(rbms)} layers."
-        )
+    if (entries := len(settings.layers)) > len(rbms):
+        raise DBNError(f"pretrain.layers has {entries} entries, for a model of {len(rbms)} layers.")
     for index, role in enumerate(_roles(len(rbms), data.train, classes, for_dbm)):
         own = settings.for_layer(index)
         own.check_data(data, rbms[index].widest)
@@ -89,29 +79,21 @@ def _double(learner: Contrastive, index: int, depth: int) -> None:
     down_gain = torch.full_like(machine.visible_bias, 2 if index else 1)
     down_gain[len(down_gain) - learner.role.classes :] = 1
     machine.visible_bias.div_(down_gain)
-    learner.machine = replace(
-        machine, coupling=Amplified(machine.coupling, 2 if index < depth - 1 else 1, down_gain)
-    )
-
-
-def _fields(rbm: RBM, gain: float, rows: Rows) -> Rows:
-    """The input that the rows give to the RBM's hidden units."""
-    pair = rbm.layer_pair()
-    if gain != 1:
-        pair = replace(
-            pair, standard=replace(pair.standard, coupling=Amplified(pair.standard.coupling, gain))
-        )
-
-    def field(values: Tensor) -> Tensor:
-        values = pair.fill(values) if rows.has_gaps else values
-        return pair.up_field(values) if pair.lower.is_real else pair.standard.hidden_field(values)
-
-    return rows.map(field, pair.upper.size)
+    up_gain = 2 if index < depth - 1 else 1
+    learner.machine = replace(machine, coupling=Amplified(machine.coupling, up_gain, down_gain))
 
 
 def _handed_up(rbm: RBM, gain: float, noise: Generator | None, rows: Rows) -> Rows:
     """What the next layer learns from: features, or with `noise` fresh samples of the hidden states."""
-    units, fields = rbm.hidden_units, _fields(rbm, gain, rows)
+    units, pair = rbm.hidden_units, rbm.layer_pair()
+    if gain != 1:
+        pair = replace(pair, standard=replace(pair.standard, coupling=Amplified(rbm.coupling(), gain)))
+
+    def field_of(values: Tensor) -> Tensor:
+        values = pair.fill(values) if rows.has_gaps else values
+        return pair.up_field(values) if pair.lower.is_real else pair.standard.hidden_field(values)
+
+    fields = rows.map(field_of, units.size)
     if noise is None:
         return fields.map(units.feature, units.size).cached()
     return fields.cached().map(lambda field: units.sample(field, noise), units.size, is_random=True)
@@ -134,48 +116,36 @@ def pretrain(
     `for_dbm` doubles the inputs as `compose` expects. `for_features` says that this stack won't be sampled,
     which changes the `auto` method. The lowest `kept` RBMs are left as they are.
     """
-    shown, learners, is_drawn, gain = data, [], False, 2 if for_dbm else 1
-    for index, role in enumerate(_roles(len(rbms), data.train, classes, for_dbm, for_features)):
-        rbm, own = rbms[index], settings.for_layer(index)
+    samples, learners, gain = None, [], 2 if for_dbm else 1
+    roles = _roles(len(rbms), data.train, classes, for_dbm)
+    roles[-1] = replace(roles[-1], is_sampled=not for_features)
+    for index, (rbm, role) in enumerate(zip(rbms, roles, strict=True)):
+        own = settings.for_layer(index)
         if index >= kept:
-            if is_drawn and not for_dbm and rbm.is_untouched and can_mirror(rbm, rbms[index - 1]):
-                mirror(rbm, rbms[index - 1], shown.train.sample(START_ROWS))
-            learners.append(_train_layer(rbm, shown, own, role, (index, len(rbms)), session))
+            if samples and not for_dbm and rbm.is_untouched and can_mirror(rbm, rbms[index - 1]):
+                mirror(rbm, rbms[index - 1], samples.train.sample(START_ROWS))
+            shown = (samples or data).map(partial(Examples.for_labels, classes=role.classes))
+            learner, plan = _started(rbm, shown.train, own, replace(role, ranks=session.ranks))
+            if role.for_dbm:
+                _double(learner, index, len(rbms))
+            monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
+            train(f"layer {index + 1}", learner, shown.train, plan, session, monitor)
+            learners.append(learner)
         if index < len(rbms) - 1:
-            is_drawn = own.propagate == "samples"
-            samples = (
-                data.map_inputs(partial(_handed_up, rbm, gain, session.data_noise)) if is_drawn else None
-            )
+            draw = partial(_handed_up, rbm, gain, session.data_noise)
+            samples = data.map_inputs(draw) if own.propagate == "samples" else None
             data = data.map_inputs(partial(_handed_up, rbm, gain, None))
-            shown = samples or data
     warn_of_idle_settings(learners)
 
 
-def _train_layer(
-    rbm: RBM,
-    data: TrainingData,
-    settings: LayerSettings,
-    role: LayerRole,
-    place: tuple[int, int],
-    session: Session,
-) -> Learner:
-    """`place` is the layer's index and the stack's depth."""
-    data = data.map(lambda examples: examples.for_labels(role.classes))
-    sample, is_new, plan = (
-        data.train.sample(START_ROWS),
-        rbm.is_untouched,
-        _layer_plan(rbm, settings, data.train),
-    )
+def _started(rbm: RBM, examples: Examples, settings: LayerSettings, role: LayerRole) -> tuple[Any, Plan]:
+    """Show the RBM the moments of its data. Returns its learner and its plan."""
+    sample, is_new, plan = examples.sample(START_ROWS), rbm.is_untouched, _layer_plan(rbm, settings, examples)
     if not rbm.visible.has_seen_data:
         (rbm.start_from if is_new else rbm.visible.remember)(sample.visible, sample.weight)
     grey = is_grey(rbm.visible.units, sample.visible)
-    role = replace(role, is_grey=grey, is_new=is_new, batch_size=plan.batch_size, ranks=session.ranks)
-    learner: Any = build_learner(rbm, settings, role)
-    if role.for_dbm:
-        _double(learner, *place)
-    monitor = None if role.for_dbm else rbm_monitor(learner, data, session)
-    train(f"layer {place[0] + 1}", learner, data.train, plan, session, monitor)
-    return learner
+    role = replace(role, is_grey=grey, is_new=is_new, batch_size=plan.batch_size)
+    return build_learner(rbm, settings, role), plan
 
 
 @torch.no_grad()

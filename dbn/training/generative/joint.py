@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
@@ -15,11 +16,11 @@ from dbn.training.generative.monitors import deep_monitor
 from dbn.training.learners.base import LayerRole
 from dbn.training.learners.contrastive import Contrastive
 from dbn.training.loop import train
+from dbn.training.plan import START_ROWS
 from dbn.training.session import Session
 from dbn.training.settings import DeepSettings
 from dbn.units import Units
 
-_BURN_IN = 50
 # Units that are mostly off disturb the layer below them less, and cost the sampler less.
 _NEW_BIAS = -2.0
 # Rounded products could keep mean field from settling to a finer tolerance than this.
@@ -38,14 +39,11 @@ class JointSettings(DeepSettings):
 
 
 def untrained_dbm(visible: Units, hidden: Sequence[Units], classes: int, generator: Generator) -> DBM:
-    for number, units in enumerate(hidden):
+    for index, units in enumerate(hidden):
         if units.name != "bernoulli":
-            raise DBNError(
-                f"model.hidden.{number}: a DBM's hidden units must be bernoulli, not {units.name}."
-            )
-    return DBM(
-        visible.size, [units.size for units in hidden], visible=visible, classes=classes, generator=generator
-    )
+            raise DBNError(f"model.hidden.{index}: a DBM's hidden units must be bernoulli, not {units.name}.")
+    sizes = [units.size for units in hidden]
+    return DBM(visible.size, sizes, visible=visible, classes=classes, generator=generator)
 
 
 @torch.no_grad()
@@ -80,7 +78,7 @@ def grow(dbm: DBM, rbm: RBM, examples: Examples) -> None:
     dbm.weights[0].copy_(rbm.weight)
     dbm.biases[0].copy_(rbm.visible_bias)
     dbm.biases[1].copy_(rbm.hidden_bias)
-    layers, pair, batch = dbm.layered(), rbm.layer_pair(), examples.sample(10_000)
+    layers, pair, batch = dbm.layered(), rbm.layer_pair(), examples.sample(START_ROWS)
     below = batch.mean(pair.up(pair.fill(batch.values)))
     for layer in range(2, len(dbm.biases)):
         weight, rest = dbm.weights[layer - 1], torch.full_like(dbm.biases[layer], _NEW_BIAS)
@@ -94,15 +92,13 @@ def grow(dbm: DBM, rbm: RBM, examples: Examples) -> None:
 @torch.no_grad()
 def start_at_marginals(dbm: DBM, examples: Examples) -> None:
     """Set the biases of a DBM with small random weights so that each hidden unit is on half of the time."""
-    batch = examples.sample(10_000)
+    batch = examples.sample(START_ROWS)
     dbm.visible.observe(batch.values, batch.weight)
     base = dbm.visible.base()
     assert base is not None
     layers = dbm.layered()
-    means = [
-        units.mean(torch.zeros_like(bias)[None]) for units, bias in zip(layers.units, dbm.biases, strict=True)
-    ]
-    means[0] = dbm.visible.standard_mean[None]
+    resting = [units.mean(dbm.reference.new_zeros(1, units.size)) for units in layers.units[1:]]
+    means = [dbm.visible.standard_mean[None], *resting]
     for layer, bias in enumerate(dbm.biases):
         bias.sub_(layers.field(layer, means)[0])
     dbm.biases[0].add_(base[0])
@@ -118,7 +114,7 @@ def remember_activity(dbm: DBM, examples: Examples) -> None:
 class JointTraining(Contrastive):
     """The contrastive update between a DBM's even and odd layers. Mean field gives the data's statistics."""
 
-    burn_in = _BURN_IN
+    burn_in = 50
 
     def __init__(self, dbm: DBM, settings: JointSettings, role: LayerRole) -> None:
         self.may_round = settings.tolerance >= _ROUNDING_NOISE
@@ -126,14 +122,13 @@ class JointTraining(Contrastive):
 
     def bind(self) -> None:
         self.layered = self.model.layered()
-        self.couplings, self.biases, self.machine = (
-            self.layered.couplings,
-            self.layered.biases,
-            self.current(),
-        )
+        self.couplings, self.biases = self.layered.couplings, self.layered.biases
+        self.machine = self.layered.bipartite()
 
     def current(self) -> Bipartite:
-        self.machine = self.layered.bipartite()
+        """The two sides share the weights, but their biases are copies."""
+        even, odd = torch.cat(self.biases[::2]), torch.cat(self.biases[1::2])
+        self.machine = replace(self.machine, visible_bias=even, hidden_bias=odd)
         return self.machine
 
     def layers(self, state: State) -> list[Tensor]:
@@ -164,14 +159,14 @@ class JointTraining(Contrastive):
 @torch.no_grad()
 def train_jointly(dbm: DBM, data: TrainingData, settings: JointSettings, session: Session) -> None:
     """Train all layers together, in place."""
+    examples = data.train.for_labels(dbm.classes)
     if dbm.is_untouched:
-        start_at_marginals(dbm, data.train)
+        start_at_marginals(dbm, examples)
     elif not dbm.visible.has_seen_data:
-        dbm.visible.remember(data.train.inputs.sample(10_000))
-    examples, rate = data.train.for_labels(dbm.classes), min(0.01, 0.03 / math.sqrt(dbm.widest))
-    plan = settings.plan(
-        examples, updates=3000, adam_rate=rate, momentum_rate=0.0005 if dbm.visible.is_real else 0.002
-    )
+        batch = examples.sample(START_ROWS)
+        dbm.visible.remember(batch.values, batch.weight)
+    rate, plain_rate = min(0.01, 0.03 / math.sqrt(dbm.widest)), 0.0005 if dbm.visible.is_real else 0.002
+    plan = settings.plan(examples, updates=3000, adam_rate=rate, momentum_rate=plain_rate)
     objective = JointTraining(dbm, settings, LayerRole(batch_size=plan.batch_size, ranks=session.ranks))
     train("all layers", objective, examples, plan, session, deep_monitor(dbm, data, settings.track, session))
     remember_activity(dbm, examples)

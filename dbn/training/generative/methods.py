@@ -29,9 +29,8 @@ def build_learner(rbm: RBM, settings: LayerSettings, role: LayerRole) -> Learner
     """A learner by its name, or the contrastive update on the sampler of that name."""
     method = _automatic(rbm, role) if settings.method == "auto" else settings.method
     kind = METHODS.find(method)
-    learner = (
-        Contrastive(rbm, settings, role, method) if issubclass(kind, Sampler) else kind(rbm, settings, role)
-    )
+    is_sampler = issubclass(kind, Sampler)
+    learner = Contrastive(rbm, settings, role, method) if is_sampler else kind(rbm, settings, role)
     learner.check()
     return learner
 
@@ -42,9 +41,6 @@ def warn_of_idle_settings(learners: Sequence[Learner]) -> None:
         default = LayerSettings.model_fields[name].default
         changed = [learner for learner in learners if getattr(learner.settings, name) != default]
         if changed and not any(name in learner.reads for learner in changed):
-            used = sorted({learner.name for learner in changed})
-            readers = [method for method, kind in METHODS.classes.items() if name in kind.reads]
-            warn(
-                f"pretrain.{name} had no effect: the method was {' and '.join(used)}. Set pretrain.method to "
-                f"{' or '.join(sorted(readers))}."
-            )
+            used = " and ".join(sorted({learner.name for learner in changed}))
+            readers = " or ".join(sorted(key for key, kind in METHODS.classes.items() if name in kind.reads))
+            warn(f"pretrain.{name} had no effect: the method was {used}. Set pretrain.method to {readers}.")

@@ -20,11 +20,8 @@ def can_mirror(rbm: RBM, below: RBM) -> bool:
     """Whether both are binary throughout, and `rbm` has a hidden unit for each visible one below."""
     layers = below.visible.units, rbm.visible.units, rbm.hidden_units
     is_binary = all(block.name == "bernoulli" for units in layers for _, block in units.blocks)
-    return (
-        is_binary
-        and rbm.coupling_kind is below.coupling_kind is Dense
-        and rbm.hidden_units.size >= below.visible.units.size
-    )
+    is_dense = rbm.coupling_kind is below.coupling_kind is Dense
+    return is_binary and is_dense and rbm.hidden_units.size >= below.visible.units.size
 
 
 @torch.no_grad()

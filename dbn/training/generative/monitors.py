@@ -4,7 +4,7 @@ Each is measured on the same rows with the same noise every time, so a curve mov
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
@@ -52,54 +52,51 @@ def pseudo_likelihood(rbm: RBM, rows: Tensor, generator: Generator) -> Tensor:
     return score / count
 
 
-def _label_error(model: Generative, valid: Examples | None) -> Callable[[], dict[str, float]] | None:
-    """Measures the share of labelled validation rows that the model's label units get wrong, if it can."""
-    if not (model.classes and valid and (labelled := valid.labelled())):
-        return None
-
-    def measure() -> dict[str, float]:
-        batch = labelled.sample(_VALIDATION_ROWS)
-        wrong = model.predict_proba(batch.values).argmax(1) != batch.visible[:, -model.classes :].argmax(1)
-        return {"valid_error": batch.mean(wrong.to(batch.values)).item()}
-
-    return measure
+def _labelled(classes: int, data: TrainingData) -> Examples | None:
+    """The validation rows that label units can be tested on. Without any, the result is false."""
+    return data.valid.labelled() if classes and data.valid else None
 
 
-def _likelihood(model: Model, data: TrainingData, classes: int, generator: Generator) -> dict[str, float]:
-    batch = (data.valid or data.train).for_labels(classes).sample(_VALIDATION_ROWS)
+def _label_error(model: Generative, labelled: Examples | None) -> dict[str, float]:
+    if not labelled:
+        return {}
+    batch = labelled.sample(_VALIDATION_ROWS)
+    wrong = model.predict_proba(batch.values).argmax(1) != batch.visible[:, -model.classes :].argmax(1)
+    return {"valid_error": batch.mean(wrong.to(batch.values)).item()}
+
+
+def _likelihood(model: Model, data: TrainingData, classes: int, session: Session) -> dict[str, float]:
+    *_, (split, examples) = data.splits.items()
+    batch, generator = examples.for_labels(classes).sample(_VALIDATION_ROWS), session.own_generator("curve")
     estimate = estimate_likelihood(model, batch.visible, _QUICK_LIKELIHOOD, generator, weights=batch.weight)
-    return {f"{'valid' if data.valid else 'train'}_likelihood": estimate.value}
+    return {f"{split}_likelihood": estimate.value}
 
 
 def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monitor:
     rbm, settings, classes = learner.model, learner.settings, learner.role.classes
-    error = _label_error(DBN([], rbm, classes), data.valid)
-    splits = {"train": (data.train, _CURVE_ROWS)}
-    if data.valid:
-        splits["valid"] = data.valid, _VALIDATION_ROWS if settings.patience else _CURVE_ROWS
+    labelled = _labelled(classes, data)
+
+    def proxy(split: str, examples: Examples) -> float:
+        batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else _CURVE_ROWS)
+        return batch.mean(pseudo_likelihood(rbm, batch.visible, session.own_generator("curve", split))).item()
 
     def measure() -> dict[str, float]:
-        figures = {}
         if settings.track == "likelihood":
-            figures = _likelihood(rbm, data, classes, session.own_generator("curve", list(splits)[-1]))
-        for split, (examples, count) in () if figures else splits.items():
-            batch = examples.sample(count)
-            scores = pseudo_likelihood(rbm, batch.visible, session.own_generator("curve", split))
-            figures[f"{split}_pseudo_likelihood"] = batch.mean(scores).item()
-        return figures | (error() if error else {})
+            figures = _likelihood(rbm, data, classes, session)
+        else:
+            figures = {f"{split}_pseudo_likelihood": proxy(split, own) for split, own in data.splits.items()}
+        return figures | _label_error(DBN([], rbm, classes), labelled)
 
-    if learner.needs_labels and error:
+    if learner.needs_labels and labelled:
         return Monitor(measure, "valid_error", higher_is_better=False)
     return Monitor(measure, f"valid_{settings.track}" if data.valid else None)
 
 
 def deep_monitor(model: Generative, data: TrainingData, track: str, session: Session) -> Monitor:
     """The label error, if there are label units, and with `track: likelihood` the likelihood bound."""
-    error = _label_error(model, data.valid)
+    labelled = _labelled(model.classes, data)
+    error = partial(_label_error, model, labelled)
     if track != "likelihood":
-        return Monitor(error, "valid_error", higher_is_better=False) if error else Monitor()
-
-    def measure() -> dict[str, float]:
-        return (error() if error else {}) | _likelihood(model, data, 0, session.own_generator("curve"))
-
-    return Monitor(measure, "valid_likelihood" if data.valid else None)
+        return Monitor(error, "valid_error" if labelled else None, higher_is_better=False)
+    watch = "valid_likelihood" if data.valid else None
+    return Monitor(lambda: error() | _likelihood(model, data, 0, session), watch)

@@ -11,7 +11,6 @@ from dbn import kernels
 from dbn.couplings import Coupling
 from dbn.data.batches import Batch, TrainingData
 from dbn.models import DBN
-from dbn.models.belief import DirectedLayer
 from dbn.settings import NonNegative
 from dbn.training.generative.monitors import deep_monitor
 from dbn.training.learners.base import LayerRole, is_grey
@@ -37,13 +36,11 @@ class UpDown(Objective):
 
     def __init__(self, net: DBN, settings: UpDownSettings, role: LayerRole) -> None:
         super().__init__(net)
-        self.top = Contrastive(
-            net.top, settings, replace(role, is_grey=role.is_grey and not net.layers), settings.method
-        )
+        top_role = replace(role, is_grey=role.is_grey and not net.layers)
+        self.top = Contrastive(net.top, settings, top_role, settings.method)
+        self.top.check()
         self.state, self.chains, self.dreams_means = self.top.state, self.top.chains, role.is_grey
-        self.layers: list[tuple[DirectedLayer, Any]] = [
-            (one, one.layer_pair().standard) for one in net.directed
-        ]
+        self.layers: list[Any] = [(layer.visible, layer.layer_pair().standard) for layer in net.directed]
         if not any(units.is_real for units in net.layer_units):
             for _, machine in self.layers:
                 machine.coupling.allow_rounding()
@@ -52,26 +49,27 @@ class UpDown(Objective):
         values, self.top.progress = batch.values, self.progress
         gaps = values.isnan() if batch.has_gaps and self.layers else None
         values = values if gaps is None else self.model.fill(values)
-        # Each lesson is a coupling, its bias, its inputs and its errors. All are worked out before any update.
+        # A lesson is a coupling, its bias, its inputs and its errors. All are worked out before any update.
         lessons: list[tuple[Coupling, Tensor, Tensor, Tensor]] = []
         for layer, machine in self.layers:
-            standard = layer.visible.standardize(values)
+            standard = layer.standardize(values)
             values = machine.hidden.sample(machine.hidden_field(standard), generator)
             error = standard - machine.like(standard).visible_mean(values)
             error, gaps = error if gaps is None else error.masked_fill(gaps, 0), None
             lessons.append((machine.coupling.generation, machine.visible_bias, values, batch.weighted(error)))
 
         awake = replace(batch, values=values, has_gaps=False) if self.layers else batch
-        chains = self.top.learn(awake, optimizer, generator)
+        chains = self.top.step(awake, optimizer, generator)
         values = self.model.top.visible.restore(chains)[:, : values.shape[1]].contiguous()
         for index, (layer, machine) in reversed(list(enumerate(self.layers))):
             units, field = machine.visible, machine.visible_field(values)
-            standard = (
-                units.mean(field) if self.dreams_means and not index else units.sample(field, generator)
-            )
+            is_mean = self.dreams_means and not index
+            standard = units.mean(field) if is_mean else units.sample(field, generator)
             error = values - machine.hidden_mean(standard)
+            # A chain that starts at a row stands for as many dreams as that row's weight.
+            error = error if self.top.sampler.is_persistent else batch.weighted(error)
             lessons.append((machine.coupling.recognition, machine.hidden_bias, standard, error))
-            values = layer.visible.restore(standard)
+            values = layer.restore(standard)
 
         for coupling, bias, inputs, error in lessons:
             optimizer.ascend_coupling(coupling, [kernels.Outer(inputs, error, 1 / len(inputs))])
@@ -85,13 +83,9 @@ class UpDown(Objective):
 def up_down(net: DBN, data: TrainingData, settings: UpDownSettings, session: Session) -> None:
     """Tune the whole network in place."""
     examples = data.train.for_labels(net.classes)
-    plan = settings.plan(
-        examples,
-        updates=2000,
-        adam_rate=min(0.003, 0.02 / math.sqrt(net.widest)),
-        momentum_rate=0.0005 if any(units.is_real for units in net.layer_units) else 0.005,
-        epoch_range=(5, 300),
-    )
+    rate = min(0.003, 0.02 / math.sqrt(net.widest))
+    plain = 0.0005 if any(units.is_real for units in net.layer_units) else 0.005
+    plan = settings.plan(examples, updates=2000, adam_rate=rate, momentum_rate=plain, epoch_range=(5, 300))
     grey = is_grey(net.layer_units[0], examples.inputs.sample(1000))
     role = LayerRole(net.classes, is_grey=grey, batch_size=plan.batch_size, ranks=session.ranks)
     monitor = deep_monitor(net, data, settings.track, session)

@@ -6,7 +6,6 @@ offset never changes the distribution.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,6 +15,8 @@ from dbn.couplings import Coupling
 from dbn.training.optimizer import Optimizer
 
 OFFSET_RATE = 0.01
+Gradient = tuple[Sequence[kernels.Outer], Tensor]
+"""In the parameters of an RBM: the terms for its weight, then its visible and hidden biases side by side."""
 
 
 class Statistics:
@@ -26,23 +27,6 @@ class Statistics:
         self.weighted = layers if weight is None else [states * weight[:, None] for states in layers]
 
 
-@dataclass(frozen=True)
-class Sparsity:
-    """Pulls the mean of each unit in the last layer towards `target`."""
-
-    target: float
-    cost: float
-
-
-@dataclass(frozen=True)
-class Gradient:
-    """Of some further objective, in the parameters of an RBM."""
-
-    weight: Sequence[kernels.Outer]
-    biases: Tensor
-    """The visible ones, then the hidden ones."""
-
-
 def ascend_likelihood(
     couplings: Sequence[Coupling],
     biases: Sequence[Tensor],
@@ -50,18 +34,19 @@ def ascend_likelihood(
     chains: Statistics,
     optimizer: Optimizer,
     offsets: dict[str, Tensor] | None,
-    sparsity: Sparsity | None = None,
+    sparsity: tuple[float, float] | None = None,
     extra: Gradient | None = None,
 ) -> None:
-    """One update. The running means live in `offsets`, as "offset0" and so on; None turns centering off."""
+    """One update. The running means live in `offsets`, as "offset0" and so on; None turns centering off.
+
+    `sparsity` is a target for the mean of each unit in the last layer, and the cost of missing it.
+    """
     sizes = [len(bias) for bias in biases]
-    means = optimizer.ranks.average(
-        torch.cat([states.mean(0) for states in (*data.weighted, *chains.weighted)])
-    )
-    data_mean, chain_mean = means.chunk(2)
+    means = torch.cat([states.mean(0) for states in (*data.weighted, *chains.weighted)])
+    data_mean, chain_mean = optimizer.ranks.average(means).chunk(2)
     difference = data_mean - chain_mean
     if extra:
-        difference += optimizer.ranks.average(extra.biases)
+        difference += optimizer.ranks.average(extra[1])
     data_means, differences = data_mean.split(sizes), difference.split(sizes)
     centres = []
     if offsets is not None:
@@ -74,17 +59,16 @@ def ascend_likelihood(
         terms = [
             kernels.Outer(data.layers[layer], data.weighted[above], 1 / len(data.layers[0])),
             kernels.Outer(chains.layers[layer], chains.weighted[above], -1 / len(chains.layers[0])),
-            *(extra.weight if extra else ()),
+            *(extra[0] if extra else ()),
         ]
         if centres:
             lower = torch.stack([centres[layer], differences[layer]])
             terms.append(kernels.Outer(lower, torch.stack([differences[above], centres[above]]), -1.0))
-        if shifts := optimizer.ascend_coupling(
-            coupling, terms, (centres[layer], centres[above]) if centres else None
-        ):
+        pair = (centres[layer], centres[above]) if centres else None
+        if shifts := optimizer.ascend_coupling(coupling, terms, pair):
             biases[layer].sub_(shifts[0])
             biases[above].sub_(shifts[1])
     if sparsity:
-        differences[-1].add_(sparsity.target - data_means[-1], alpha=sparsity.cost)
+        differences[-1].add_(sparsity[0] - data_means[-1], alpha=sparsity[1])
     for bias, difference in zip(biases, differences, strict=True):
         optimizer.ascend(bias, difference, is_averaged=True)

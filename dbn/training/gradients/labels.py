@@ -24,4 +24,4 @@ def label_gradient(model: Bipartite, visible: Tensor, field: Tensor, weights: Te
     label_units = pad(visible.new_ones(len(by_label)).diag(), (start, 0))
     biases = pad(torch.cat([errors.sum(0), by_row.sum(0)]), (start, 0))
     terms = [kernels.Outer(features, by_row, scale), kernels.Outer(label_units, by_label, scale)]
-    return Gradient(terms, scale * biases)
+    return terms, scale * biases

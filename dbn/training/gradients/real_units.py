@@ -32,15 +32,12 @@ class Deviation:
         self.settles_at = _SQUEEZED_UNTIL if self.squeezes else 0.0
 
     def limit(self, progress: float) -> None:
-        self.layer.log_scale.clamp_(self.lowest, self.highest)
-        self._squeeze(progress)
-
-    def _squeeze(self, progress: float) -> None:
-        """Early on, keep the noise well below the data's spread, so that the hidden units must explain it.
+        """Early on, the noise stays well below the data's spread, so that the hidden units must explain it.
 
         Otherwise uncorrelated clusters, such as the corners of a square, leave training on a plateau:
         one broad Gaussian with no weights.
         """
+        self.layer.log_scale.clamp_(self.lowest, self.highest)
         if self.squeezes and progress < _SQUEEZED_UNTIL:
             ceiling = self.highest + math.log(_SQUEEZED_TO) * min(1, progress / _SQUEEZED_BY)
             self.layer.log_scale.clamp_(max=ceiling.maximum(self.lowest))

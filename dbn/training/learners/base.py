@@ -60,14 +60,17 @@ class Learner(Objective, Named):
     reads: tuple[str, ...] = ()
     """The settings that have an effect on it, among those that only some methods heed."""
     takes_gaps = takes_unlabelled = False
+    takes_lengths = True
+    """Whether it can learn from word counts, where each row length has a log Z of its own."""
     needs_labels = False
     """Whether it gives up likelihood for the sake of the labels."""
 
     def __init__(self, model: Any, settings: Any, role: LayerRole) -> None:
         super().__init__(model)
         self.settings, self.role, self.deviation = settings, role, None
-        if model.visible.is_real and getattr(settings, "min_deviation", None):
-            self.deviation = Deviation(model.visible, settings.min_deviation, squeezes=role.is_new)
+        layer = model.visible
+        if layer.is_real and layer.log_scale.requires_grad and hasattr(settings, "min_deviation"):
+            self.deviation = Deviation(layer, settings.min_deviation, squeezes=role.is_new)
             self.settles_at = self.deviation.settles_at
 
     @property
@@ -79,17 +82,17 @@ class Learner(Objective, Named):
         return None
 
     def check(self) -> None:
-        role = self.role
-        if role.has_gaps and self.model.visible.units.has_lengths:
+        role, has_lengths = self.role, self.model.visible.units.has_lengths
+        if role.has_gaps and has_lengths:
             reason: str | None = "word counts cannot have missing values"
         elif role.for_dbm and self.name != "cd":
             reason = "a DBM's RBMs are pretrained with doubled inputs, which only cd can do"
-        elif self.settings.sparsity_target is not None and "sparsity_target" not in self.reads:
+        elif has_lengths and not self.takes_lengths:
+            reason = "multinomial units have another log Z for each row length; use cd or pcd"
+        elif "sparsity_target" not in self.reads and self.settings.sparsity_target is not None:
             reason = "sparsity_target works only with a sampler, such as cd or pcd"
         elif self.needs_labels and not role.classes:
-            reason = (
-                "it needs label units, which only the top RBM has, and only with `labels: true` under `model`"
-            )
+            reason = "it needs label units, which `labels: true` under `model` gives to the top RBM alone"
         elif (role.has_gaps and not self.takes_gaps) or (role.has_unlabelled and not self.takes_unlabelled):
             reason = "the data has missing values (NaN) or labels, which cd, pcd and tempering can learn from"
         else:
@@ -97,7 +100,7 @@ class Learner(Objective, Named):
         if reason:
             raise DBNError(f"method {self.name} does not suit this RBM: {reason}.")
 
-    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+    def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Any:
         super().step(batch, optimizer, generator)
         if self.deviation:
             self.deviation.limit(self.progress)
@@ -109,30 +112,21 @@ class Learner(Objective, Named):
         `batch` is (rows, visible), with any one-hot labels as its last columns. Each call moves the chains
         on. For a sampler the value is a gap between free energies, which says little about the fit.
         """
-        rbm, classes = self.model, self.role.classes
-        generator = given_or_fresh(generator, rbm.weight.device)
+        rbm, classes, weight, is_tracked = self.model, self.role.classes, None, torch.is_grad_enabled()
+        # A DataLoader over a TensorDataset wraps each batch in a list.
+        is_wrapped = isinstance(batch, list) and len(batch) == 1 and torch.is_tensor(batch[0])
         with plain_modes():
-            rows = checked_rows(
-                rbm,
-                batch[0]
-                if isinstance(batch, list) and len(batch) == 1 and torch.is_tensor(batch[0])
-                else batch,
-            )
-            weight = (
-                None if sample_weight is None else torch.tensor(as_weights(sample_weight, len(rows))).to(rows)
-            )
+            rows = checked_rows(rbm, batch[0] if is_wrapped else batch)
+            if sample_weight is not None:
+                given = as_weights(sample_weight, len(rows))
+                weight = torch.tensor(given / given.mean()).to(rows)
             values, labels = rows.split([rows.shape[1] - classes, classes], 1)
-            gaps = bool(values.isnan().any()), bool(labels.isnan().any())
-            self.role = replace(
-                self.role, has_gaps=gaps[0], has_unlabelled=gaps[1], is_grey=is_grey(rbm.visible.units, rows)
-            )
+            gaps: Any = {"has_gaps": bool(values.isnan().any()), "has_unlabelled": bool(labels.isnan().any())}
+            self.role = replace(self.role, is_grey=is_grey(rbm.visible.units, rows), **gaps)
             self.check()
             if not rbm.visible.has_seen_data:
                 rbm.visible.remember(rows, weight)
             keep_normalizable(rbm)
-        weight = None if weight is None else weight / weight.mean()
-        with torch.autocast(rows.device.type, enabled=False):
-            return self.mean_loss(Batch(values, labels if classes else None, weight, None, *gaps), generator)
-
-
-LENGTHS = "multinomial units have another log Z for each row length; use cd or pcd"
+            with torch.set_grad_enabled(is_tracked):
+                batch = Batch(values, labels if classes else None, weight, **gaps)
+                return self.mean_loss(batch, given_or_fresh(generator, rows.device))

@@ -18,9 +18,8 @@ class Discriminative(Learner):
         assert batch.target is not None
         standard = self.model.visible.standardize(batch.visible.nan_to_num())[:, : -self.role.classes]
         log_posterior = self.model.bipartite().label_scores(standard).log_softmax(1)
-        return self._penalty(batch, log_posterior, generator) - (
-            batch.target.nan_to_num() * log_posterior
-        ).sum(1)
+        cross_entropy = -(batch.target.nan_to_num() * log_posterior).sum(1)
+        return cross_entropy + self._penalty(batch, log_posterior, generator)
 
     def _penalty(self, batch: Batch, log_posterior: Tensor, generator: Generator) -> Tensor | float:
         return 0.0

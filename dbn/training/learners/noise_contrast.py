@@ -6,17 +6,14 @@ from torch.nn import functional
 
 from dbn.data.batches import Batch
 from dbn.registry import register
-from dbn.training.learners.base import LENGTHS, Learner
+from dbn.training.learners.base import Learner
 
 _NOISE_ROWS_PER_DATA_ROW = 4
 
 
 @register
 class NoiseContrast(Learner):
-    name = "nce"
-
-    def objection(self) -> str | None:
-        return LENGTHS if self.model.visible.units.has_lengths else None
+    name, takes_lengths = "nce", False
 
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
         layer, count = self.model.visible, len(batch.values)

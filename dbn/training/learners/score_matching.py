@@ -34,8 +34,9 @@ class ScoreMatching(Learner):
         return layer.variance.nan_to_num(1).sqrt() * (-layer.log_scale).exp()
 
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
-        score, field, means = self._score(batch.visible)
-        (variances,) = torch.autograd.grad(means.sum(), field, create_graph=True)
+        with torch.enable_grad():
+            score, field, means = self._score(batch.visible)
+            (variances,) = torch.autograd.grad(means.sum(), field, create_graph=True)
         curvature = variances @ self.model.bipartite().weight.square().T - 1
         return ((score.square() / 2 + curvature) * self._stretch().square()).sum(1)
 

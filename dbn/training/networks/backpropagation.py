@@ -54,3 +54,14 @@ class NetworkObjective(Objective):
         for coupling, term in self._lessons:
             optimizer.ascend_coupling(coupling, [term])
         self._lessons.clear()
+
+    def figures(self, batch: Batch) -> dict[str, Tensor]:
+        """What the learning curve shows, for each row."""
+        return {}
+
+    def measure(self, samples: dict[str, Batch]) -> dict[str, float]:
+        return {
+            f"{split}_{name}": batch.mean(values).item()
+            for split, batch in samples.items()
+            for name, values in self.figures(batch).items()
+        }

@@ -1,9 +1,10 @@
 """A network in the coordinates that it trains best in."""
 
 import math
+from typing import Any
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
 from dbn import kernels
 from dbn.models.network import Network, Product, plain_product
@@ -19,9 +20,9 @@ class CentredNetwork(nn.Module):
     together, as those in 0..1 do, are also spread out, so that weight decay treats them like standard ones.
     """
 
-    def __init__(self, network: Network, sample: Tensor) -> None:
+    def __init__(self, network: Network, sample: Tensor, dropout: float, input_dropout: float) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.dropout, self.input_dropout = network, dropout, input_dropout
         self.centres = [inputs.mean(0) for inputs in network.layer_inputs(sample)]
         widest = sample[:, : network.n_inputs].std(0, correction=0).max().item()
         self.gain = 1 / min(max(widest, _LEAST_SPREAD), 1)
@@ -38,21 +39,16 @@ class CentredNetwork(nn.Module):
         self.network.linears[0].weight.data *= self.gain
         self._shift_biases(-1)
 
-    def forward(
-        self,
-        inputs: Tensor,
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        generator: Generator | None = None,
-        product: Product = plain_product,
-    ) -> Tensor:
+    def forward(self, inputs: Tensor, noise: Any = None, product: Product = plain_product) -> Tensor:
+        """Units drop out only if a generator is given as `noise`."""
+
         def prepare(index: int, values: Tensor) -> Tensor:
-            values, share = values - self.centres[index], dropout if index else input_dropout
+            values, share = values - self.centres[index], self.dropout if index else self.input_dropout
             if not index and self.gain > 1:
                 values = values * self.gain
-            if not share or generator is None:
+            if not share or noise is None:
                 return values
-            kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), generator)
+            kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), noise)
             return values * kept.div_(1 - share)
 
         return product(self.network.linears[-1], self.network.layer_inputs(inputs, prepare, product)[-1])

@@ -20,17 +20,14 @@ from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork
 from dbn.training.optimizer import Optimizer
-from dbn.training.plan import PRIOR, LoopSettings, Plan
+from dbn.training.plan import PRIOR, LoopSettings
 from dbn.training.session import Session
 
 ROWS_TO_SELECT_ON = 100
 """Fewer validation rows than this pick a worse epoch than the last one, on average."""
-_CURVE_ROWS = 1000
-_VALIDATION_ROWS = 10_000
-_VARIANCE_UPDATE = 0.05
-_LEAST_VARIANCE = 0.01
-_TOLERATED_IMBALANCE = 4
-_LARGEST_AUTO_WEIGHT = 25
+_CURVE_ROWS, _VALIDATION_ROWS = 1000, 10_000
+_VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
+_TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
 
 
@@ -66,10 +63,8 @@ def class_weights(counts: Tensor, target: TargetEncoder, settings: FinetuneSetti
 
 def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettings) -> None:
     """Refuse settings that do not suit a model of `depth` hidden layers, or the target."""
-    if settings.frozen_layers > depth:
-        raise DBNError(
-            f"finetune.frozen_layers is {settings.frozen_layers}, for a model of {depth} hidden layers."
-        )
+    if (frozen := settings.frozen_layers) > depth:
+        raise DBNError(f"finetune.frozen_layers is {frozen}, for a model of {depth} hidden layers.")
     if target.classes is None and settings.class_weight not in ("auto", "none"):
         raise DBNError("finetune.class_weight needs classes, but the target is a quantity. Leave it out.")
     if isinstance(settings.class_weight, dict):
@@ -83,18 +78,15 @@ def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettin
 class _Prediction(NetworkObjective):
     """`weights` are those of the classes, and None for regression."""
 
-    def __init__(
-        self, model: CentredNetwork, settings: FinetuneSettings, weights: Tensor | None, *, may_round: bool
-    ) -> None:
+    def __init__(self, model: CentredNetwork, weights: Tensor | None, *, may_round: bool) -> None:
         super().__init__(model, may_round=may_round)
-        self.settings, self.weights = settings, weights
+        self.weights = weights
 
-    def _cross_entropy(self, outputs: Tensor, batch: Batch) -> Tensor:
-        return -(outputs.log_softmax(1) * (batch.target * self.weights)).sum(1)  # type: ignore[operator]
+    def _cross_entropy(self, outputs: Tensor, batch: Any) -> Tensor:
+        return -(outputs.log_softmax(1) * (batch.target * self.weights)).sum(1)
 
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
-        settings = self.settings
-        outputs = self.model(batch.values, settings.dropout, settings.input_dropout, generator, self.product)
+        outputs = self.model(batch.values, generator, self.product)
         if self.weights is not None:
             return self._cross_entropy(outputs, batch)
         # A Gaussian likelihood at the residuals' own variance. Weight decay then weighs more when the
@@ -109,84 +101,45 @@ class _Prediction(NetworkObjective):
         if self.weights is None:
             self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
 
-    def figures(self, split: str, batch: Any) -> dict[str, float]:
+    def figures(self, batch: Any) -> dict[str, Tensor]:
         outputs, targets = self.model(batch.values), batch.target
         if self.weights is None:
-            figures = {"loss": (outputs - targets).square().sum(1) / 2}
-        else:
-            figures = {
-                "loss": self._cross_entropy(outputs, batch),
-                "error": (outputs.argmax(1) != targets.argmax(1)).to(outputs),
-                "brier": (outputs.softmax(1) - targets).square().sum(1) * (targets @ self.weights),
-            }
-        return {f"{split}_{name}": batch.mean(values).item() for name, values in figures.items()}
+            return {"loss": (outputs - targets).square().sum(1) / 2}
+        error = (outputs.argmax(1) != targets.argmax(1)).to(outputs)
+        brier = (outputs.softmax(1) - targets).square().sum(1) * (targets @ self.weights)
+        return {"loss": self._cross_entropy(outputs, batch), "error": error, "brier": brier}
 
     def _effective_rows(self, batch: Any) -> int:
         """Fewer than there are, if a few rows, such as those of a rare class, carry much of the weight."""
-        weights = batch.weighted(
-            torch.ones_like(batch.values[:, 0]) if self.weights is None else batch.target @ self.weights
-        )
+        own = torch.ones_like(batch.values[:, 0]) if self.weights is None else batch.target @ self.weights
+        weights = batch.weighted(own)
         return round((weights.sum().square() / weights.square().sum()).item())
 
     def monitor(self, data: TrainingData, session: Session) -> Monitor:
         samples = {"valid": data.valid.sample(_VALIDATION_ROWS)} if data.valid else {}
         if session.curve_points:
             samples["train"] = data.train.sample(_CURVE_ROWS)
-
-        def measure() -> dict[str, float]:
-            return {k: v for split, batch in samples.items() for k, v in self.figures(split, batch).items()}
-
         # The error moves in steps, and the loss rises with confidence while the error still falls.
-        watch = "valid_loss" if self.weights is None else "valid_brier"
+        watch = None if not data.valid else "valid_loss" if self.weights is None else "valid_brier"
         enough = bool(data.valid) and self._effective_rows(samples["valid"]) >= ROWS_TO_SELECT_ON
-        return Monitor(measure, watch if data.valid else None, higher_is_better=False, keeps_best=enough)
+        return Monitor(partial(self.measure, samples), watch, higher_is_better=False, keeps_best=enough)
 
 
-def _centred(network: Network, rows: Rows, session: Session) -> CentredNetwork:
+def _centring_rows(rows: Rows, session: Session) -> Tensor:
     chosen = rows.subsample(_CURVE_ROWS)
     if session.format_version == 1:
         # Those checkpoints hold biases that are measured from the means of evenly spaced rows.
         chosen = torch.arange(len(chosen)) * len(rows) // len(chosen)
-    return CentredNetwork(network, rows.take(chosen))
+    return rows.take(chosen)
 
 
-def _fit(
-    name: str,
-    network: Network,
-    generative: Generative,
-    data: TrainingData,
-    target: TargetEncoder,
-    settings: FinetuneSettings,
-    session: Session,
-) -> None:
-    def prepared(rows: Rows) -> Rows:
-        if not (rows.has_gaps or any(network.feedback)):
-            return rows
-        inputs = rows.map(partial(network.inputs, generative), network.n_inputs + sum(network.feedback))
-        # Mean field costs as much as the update that it feeds.
-        return inputs.cached(is_costly=any(network.feedback))
-
-    data, weights = data.map_inputs(prepared), None
-    if target.classes is not None:
-        labels: Any = data.train.targets
-        counts = labels.sum(0) if data.train.weights is None else data.train.weights @ labels
-        weights = class_weights(counts, target, settings)
-    rate = min(0.01, 0.12 / math.sqrt(max(max(layer.weight.shape) for layer in network.linears)))
-    prior = 10 * PRIOR if weights is None else PRIOR
-    plan = settings.plan(data.train, updates=4000, adam_rate=rate, momentum_rate=0.02, prior=prior)
-    centred = _centred(network, data.train.inputs, session)
-
-    def run(phase: str, plan: Plan, frozen: int) -> None:
-        network.layers[:frozen].requires_grad_(False)
-        objective = _Prediction(centred, settings, weights, may_round=not generative.layer_units[0].is_real)
-        train(phase, objective, data.train, plan, session, objective.monitor(data, session))
-        network.requires_grad_(True)
-
-    if settings.warmup_epochs:
-        warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
-        run(f"{name} warm-up", warmup, len(network.hidden_units))
-    run(name, plan, settings.frozen_layers)
-    centred.release()
+def _prepared(network: Network, generative: Generative, rows: Rows) -> Rows:
+    """The rows with their gaps filled, and with any feedback beside them."""
+    if not (rows.has_gaps or any(network.feedback)):
+        return rows
+    inputs = rows.map(partial(network.inputs, generative), network.n_inputs + sum(network.feedback))
+    # Mean field costs as much as the update that it feeds.
+    return inputs.cached(is_costly=any(network.feedback))
 
 
 def _from_scratch(generative: Generative, outputs: int, session: Session) -> Network:
@@ -197,35 +150,26 @@ def _from_scratch(generative: Generative, outputs: int, session: Session) -> Net
     return network
 
 
-def _warn_if_constant(
-    network: Network, generative: Generative, examples: Examples, target: TargetEncoder
-) -> None:
-    batch: Any = examples.sample(_VALIDATION_ROWS)
-    inputs, targets = network.inputs(generative, batch.values), batch.target
-    if bool((targets == targets[0]).all()):
-        return
-    outputs = network(inputs)
-    if target.classes is None:
-        if outputs.std(0).max() >= _CONSTANT_BELOW:
-            return
-    elif len(outputs.argmax(1).unique()) > 1:
-        return
-    shares = targets.mean(0)
-    if bool((inputs == inputs[0]).all()):
-        cause = "all rows have the same inputs. Check which columns are used"
-    elif network.features(inputs).std(0).max() < _CONSTANT_BELOW:
-        cause = (
+def _why_constant(network: Network, inputs: Tensor, targets: Tensor, has_classes: bool) -> str | None:
+    """The likely cause, if the network predicts the same for all of these rows although they differ."""
+    outputs, shares = network(inputs), targets.mean(0)
+    if (targets == targets[0]).all():
+        return None
+    if len(outputs.argmax(1).unique()) > 1 if has_classes else outputs.std(0).max() >= _CONSTANT_BELOW:
+        return None
+    if (inputs == inputs[0]).all():
+        return "all rows have the same inputs. Check which columns are used"
+    if network.features(inputs).std(0).max() < _CONSTANT_BELOW:
+        return (
             "the top layer is dead or saturated, so it is the same for every row. Lower learning_rate and "
             "weight_decay under pretrain and finetune, or use fewer layers"
         )
-    elif target.classes is not None and shares.max() > 1.5 / target.size:
-        cause = f"{shares.max():.0%} of the rows have one label. Set class_weight: balanced"
-    else:
-        cause = (
-            "it found nothing in the inputs that tells the target. Raise the fine-tuning epochs, or leave "
-            "learning_rate and weight_decay at auto"
-        )
-    warn(f"The network predicts the same for every training row, because {cause}.")
+    if has_classes and shares.max() > 1.5 / len(shares):
+        return f"{shares.max():.0%} of the rows have one label. Set class_weight: balanced"
+    return (
+        "it found nothing in the inputs that tells the target. Raise the fine-tuning epochs, or leave "
+        "learning_rate and weight_decay at auto"
+    )
 
 
 @torch.no_grad()
@@ -243,18 +187,36 @@ def finetune(
     or `patience`, the best epoch is kept.
     """
     data = data.map(Examples.labelled)
-    if not len(data.train):
+    if not len(data.train) or (labels := data.train.targets) is None:
         raise DBNError("Fine-tuning needs labelled rows, but no training row has a target.")
-    if settings.pretrained:
-        network = start or Network.unrolled(generative, target.size)
-    else:
-        network = _from_scratch(generative, target.size, session)
-    _fit("network", network, generative, data, target, settings, session)
-    _warn_if_constant(network, generative, data.train, target)
-    if not (settings.compare and settings.pretrained):
-        return network, None
-    twin = _from_scratch(generative, target.size, session)
+    weights, may_round = None, not generative.layer_units[0].is_real
+    if target.classes is not None:
+        counts = labels.sum(0) if data.train.weights is None else data.train.weights @ labels
+        weights = class_weights(counts, target, settings)
+
+    def fit(name: str, network: Network, frozen_layers: int) -> Network:
+        own = data.map_inputs(partial(_prepared, network, generative))
+        rate = min(0.01, 0.12 / math.sqrt(max(max(layer.weight.shape) for layer in network.linears)))
+        prior = 10 * PRIOR if weights is None else PRIOR
+        plan = settings.plan(own.train, updates=4000, adam_rate=rate, momentum_rate=0.02, prior=prior)
+        warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
+        sample = _centring_rows(own.train.inputs, session)
+        centred = CentredNetwork(network, sample, settings.dropout, settings.input_dropout)
+        phases = [(f"{name} warm-up", warmup, len(network.hidden_units))] if warmup.epochs else []
+        for phase, phase_plan, frozen in [*phases, (name, plan, frozen_layers)]:
+            network.layers[:frozen].requires_grad_(False)
+            objective = _Prediction(centred, weights, may_round=may_round)
+            train(phase, objective, own.train, phase_plan, session, objective.monitor(own, session))
+            network.requires_grad_(True)
+        centred.release()
+        return network
+
+    scratch = partial(_from_scratch, generative, target.size, session)
+    first = (start or Network.unrolled(generative, target.size)) if settings.pretrained else scratch()
+    network = fit("network", first, settings.frozen_layers)
+    batch: Any = data.train.sample(_VALIDATION_ROWS)
+    inputs = network.inputs(generative, batch.values)
+    if cause := _why_constant(network, inputs, batch.target, weights is not None):
+        warn(f"The network predicts the same for every training row, because {cause}.")
     # Frozen random layers would make a rival that is too easy to beat.
-    unfrozen = settings.model_copy(update={"frozen_layers": 0})
-    _fit("from scratch", twin, generative, data, target, unfrozen, session)
-    return network, twin
+    return network, fit("from scratch", scratch(), 0) if settings.compare and settings.pretrained else None

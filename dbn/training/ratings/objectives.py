@@ -5,6 +5,7 @@ epoch applies the penalty once, however the rows fall into batches.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -27,26 +28,18 @@ _SHOWN_SHARE = 0.6
 _USUAL_TARGETS = 30
 
 
-def contrast(
-    rbm: RatingsRBM, cases: Cases, model: Bipartite, data: Tensor, drawn: Tensor
-) -> dict[str, Tensor]:
+def contrast(rbm: RatingsRBM, cases: Cases, model: Bipartite, data: Tensor, drawn: Tensor) -> dict[str, Any]:
     """The gradient of free energy(drawn) − free energy(data). That of a matrix covers the touched rows."""
-    ours, theirs, units = (
-        model.hidden_mean(data),
-        model.hidden_mean(drawn),
-        Ordinal(rbm.scores, rbm.level_bias),
-    )
-    terms = [
-        kernels.Outer(data - cases.baseline, ours, 1.0),
-        kernels.Outer(drawn - cases.baseline, theirs, -1.0),
-    ]
+    ours, theirs, baseline = model.hidden_mean(data), model.hidden_mean(drawn), cases.baseline
+    terms = [kernels.Outer(data - baseline, ours, 1.0), kernels.Outer(drawn - baseline, theirs, -1.0)]
+    units = Ordinal(rbm.scores, rbm.level_bias)
     counts = [units.levels(side).bincount(minlength=len(rbm.scores)) for side in (data, drawn)]
     return {
         "weight": model.coupling.gradient(terms),
         "presence": model.coupling.gradient([kernels.Outer(torch.ones_like(data), ours - theirs, 1.0)]),
         "hidden_bias": (ours - theirs).sum(0),
         "level_bias": (counts[0] - counts[1]).to(data),
-        "slope": ((data - drawn) @ cases.baseline)[None],
+        "slope": ((data - drawn) @ baseline)[None],
     }
 
 
@@ -55,17 +48,13 @@ class RatingsDivergence(Objective):
 
     def __init__(self, rbm: RatingsRBM, ratings: Matrix, steps: StepSchedule, shrinkage: float) -> None:
         super().__init__(rbm)
-        self.steps, self.share = (
-            steps,
-            shrinkage / ratings.columns.bincount(minlength=len(rbm.weight)).float().clamp(min=1),
-        )
+        self.steps = steps
+        self.share = shrinkage / ratings.columns.bincount(minlength=len(rbm.weight)).float().clamp(min=1)
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
-        rbm, model = self.model, self.model.given(batch.context)
-        drawn = FromData().step(
-            model, {"visible": batch.values}, scheduled(self.steps, self.progress), generator
-        )
-        gradients = contrast(rbm, batch.context, model, batch.values, drawn["visible"])
+        rbm, model, steps = self.model, self.model.given(batch.context), scheduled(self.steps, self.progress)
+        drawn = FromData().step(model, {"visible": batch.values}, steps, generator)["visible"]
+        gradients = contrast(rbm, batch.context, model, batch.values, drawn)
         columns, by_column = model.coupling.touched
         share = (by_column.sizes * self.share[columns])[:, None]
         for name, penalty in (("weight", WEIGHT_PENALTY), ("presence", PRESENCE_PENALTY)):
@@ -84,9 +73,7 @@ def draw_candidates(columns: Tensor, items: int, generator: Generator) -> tuple[
     drawn = torch.randint(items, (_SAMPLED_ITEMS,), generator=generator, device=columns.device)
     candidates, places = torch.cat([columns, drawn]).unique(return_inverse=True)
     places = places[: len(columns)]
-    chance = torch.full(
-        (len(candidates),), 1 - (1 - 1 / items) ** _SAMPLED_ITEMS, dtype=torch.float32, device=columns.device
-    )
+    chance = torch.full_like(candidates, 1 - (1 - 1 / items) ** _SAMPLED_ITEMS, dtype=torch.float32)
     return candidates, places, -chance.index_fill_(0, places, 1.0).log()
 
 
@@ -110,14 +97,11 @@ class HiddenChoices(Objective):
         model, taken = self.model, batch.context
         items, places, log_weights = draw_candidates(taken.columns, len(model.weight), generator)
         taken = replace(taken, columns=places)
-        is_shown = (
-            torch.rand(len(places), generator=generator, dtype=torch.float32, device=places.device)
-            < _SHOWN_SHARE
-        )
+        draws = torch.rand(len(places), generator=generator, dtype=torch.float32, device=places.device)
+        is_shown = draws < _SHOWN_SHARE
         shown, targets = taken.where(is_shown), taken.where(~is_shown & self.is_liked[taken.levels])
-        weight, item_bias = (
-            p.index_select(0, items).requires_grad_() for p in (model.weight, model.item_bias)
-        )
+        weight = model.weight.index_select(0, items).requires_grad_()
+        item_bias = model.item_bias.index_select(0, items).requires_grad_()
         with torch.enable_grad():
             score = choice_score(model.logits(shown, weight, item_bias + log_weights), shown, targets)
             gradients = torch.autograd.grad(score, [weight, item_bias, model.hidden_bias, model.level_weight])

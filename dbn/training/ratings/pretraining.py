@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,9 +14,9 @@ from dbn.inference.ratings import ranking_scores, rmse, wanted_items
 from dbn.models.ratings.ranking import Ranker
 from dbn.models.ratings.system import Coded, System
 from dbn.settings import Auto, Count, NonNegative, Positive, Settings
-from dbn.training.callbacks import Monitor
+from dbn.training.callbacks import NOTHING, Monitor
 from dbn.training.loop import train
-from dbn.training.plan import Plan, StepSchedule
+from dbn.training.plan import Plan, StepSchedule, or_auto
 from dbn.training.ratings.biases import fit_biases
 from dbn.training.ratings.objectives import HiddenChoices, RatingsDivergence
 from dbn.training.session import Session
@@ -58,22 +59,14 @@ class _FilledRows:
 
 def _plan(filled: _FilledRows, settings: RatingsPretrain, rate: float, limit: int) -> Plan:
     batches = max(_FEWEST_BATCHES, len(filled.matrix.columns) / _RATINGS_IN_A_BATCH)
-    size = (
-        min(math.ceil(len(filled) / batches), limit) if settings.batch_size == "auto" else settings.batch_size
-    )
-    epochs = max(_FEWEST_EPOCHS, _FEWEST_UPDATES // math.ceil(len(filled) / size))
-    return Plan(
-        epochs=epochs if settings.epochs == "auto" else settings.epochs,
-        batch_size=size,
-        learning_rate=rate if settings.learning_rate == "auto" else settings.learning_rate,
-        patience=settings.patience,
-    )
+    size = or_auto(settings.batch_size, min(math.ceil(len(filled) / batches), limit))
+    epochs = or_auto(settings.epochs, max(_FEWEST_EPOCHS, _FEWEST_UPDATES // math.ceil(len(filled) / size)))
+    return Plan(epochs, size, or_auto(settings.learning_rate, rate), patience=settings.patience)
 
 
 def _small_noise(like: Tensor, session: Session, purpose: str) -> Tensor:
-    return 0.01 * torch.randn(
-        like.shape, generator=session.shared_generator("weights", purpose), dtype=like.dtype
-    )
+    generator = session.shared_generator("weights", purpose)
+    return 0.01 * torch.randn(like.shape, generator=generator, dtype=like.dtype)
 
 
 def _train_rbm(
@@ -91,7 +84,7 @@ def _train_rbm(
     rbm.slope.fill_(1 / variance.clamp(min=0.3))
     counts = matrix.levels.bincount(minlength=len(rbm.scores)) + 0.5
     rbm.level_bias.copy_(counts.log() - (rbm.slope - 1) * rbm.scores.square().clamp(max=16) / 2)
-    monitor = None
+    monitor = NOTHING
     if valid is not None:
         monitor = Monitor(lambda: {"valid_rmse": rmse(system, valid)}, "valid_rmse", higher_is_better=False)
     objective = RatingsDivergence(rbm, matrix, settings.gibbs_steps, settings.shrinkage)
@@ -105,17 +98,13 @@ def _train_rbm(
 
 
 def _train_choices(system: System, valid: Coded | None, settings: RatingsPretrain, session: Session) -> None:
-    model, monitor, name = system.choices, None, f"valid_ndcg@{_MONITORED_K}"
+    model, monitor, name = system.choices, NOTHING, f"valid_ndcg@{_MONITORED_K}"
     model.weight.copy_(_small_noise(model.weight, session, "choices"))
     model.item_bias.copy_((system.popularity + 0.5).log())
     model.level_weight.copy_(1 + 2 * system.scale.scores.clamp(-2, 2))
-    if valid is not None:
-        users, wanted = wanted_items(system, valid, _MONITORED_USERS)
-        if len(users):
-            score = Ranker(system).known
-            monitor = Monitor(
-                lambda: {name: ranking_scores(system, score, users, wanted, _MONITORED_K)[1]}, name
-            )
+    if valid is not None and len((judged := wanted_items(system, valid, _MONITORED_USERS))[0]):
+        scores = partial(ranking_scores, system, Ranker(system).known, *judged, _MONITORED_K)
+        monitor = Monitor(lambda: {name: scores()[1]}, name)
     objective = HiddenChoices(model, system.history, system.is_liked, settings.shrinkage)
     filled = _FilledRows(system.history, lambda rows: Batch(rows, context=system.history.take(rows)))
     plan = _plan(filled, settings, _CHOICE_RATE, _MOST_USERS_IN_A_BATCH)
