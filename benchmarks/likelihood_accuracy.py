@@ -8,9 +8,7 @@ import warnings
 
 import torch
 
-from dbn.errors import DBNWarning
-from dbn.inference import log_likelihood, log_partition
-from dbn.models import DBN, RBM
+from dbn import DBN, RBM, DBNWarning, log_likelihood, log_partition
 
 WEIGHT_DEVIATIONS = (0.25, 0.5, 1.0, 2.0, 3.0)
 RBMS_EACH, DBNS = 20, 20

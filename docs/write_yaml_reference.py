@@ -2,15 +2,19 @@
 
 import json
 import types
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from dbn.ratings import config as ratings
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from dbn.data import DataSettings
 from dbn.data.settings import RatingColumns, Window
-from dbn.pipeline.config.schema import Config, Stage
+from dbn.pipeline.config.schema import Config
+from dbn.pipeline.tasks.ratings import RatingsTask
+from dbn.pipeline.tasks.rows import RowsTask
+from dbn.registry import FAMILIES, METHODS
 from dbn.training.generative.architecture import HiddenLayer, ModelSettings
 from dbn.training.plan import LoopSettings
 
@@ -36,8 +40,9 @@ stages:
 
 `pretrain` comes before the other stages that train, and `updown` or `dbm` before `finetune` and
 `autoencoder`. A run has either `dbm` or any of `updown` and `autoencoder`. `updown`, `dbm`, `evaluate` and
-`sample` may be repeated.
+`sample` may be repeated. Wherever a key takes a unit family or a method, it also takes [your own](extending.md).
 """
+USUAL_ORDER = ["pretrain", "updown", "dbm", "finetune", "autoencoder", "evaluate", "sample"]
 NAMES = {int: "whole number", float: "number", bool: "true, false", str: "text", Path: "path"}
 
 
@@ -50,6 +55,21 @@ def values(annotation: Any) -> list[str]:
     if origin is Literal:
         return [f"`{part}`" for part in parts]
     return ["list" if origin in (list, tuple) else NAMES.get(annotation, "mapping")]
+
+
+def accepts(field: FieldInfo, value: str) -> bool:
+    with suppress(ValidationError):
+        return TypeAdapter(Annotated[field.annotation, field]).validate_python(value) == value
+    return False
+
+
+def choices(field: FieldInfo) -> list[str]:
+    """The kinds of value, or the registered names if the setting takes those and no other text."""
+    kinds = list(dict.fromkeys(values(field.annotation)))
+    names = [name for name in (*sorted(FAMILIES.classes), *sorted(METHODS.classes)) if accepts(field, name)]
+    if "text" not in kinds or not names or accepts(field, "no such name"):
+        return kinds
+    return [f"`{name}`" for name in [*names, *["auto"] * accepts(field, "auto")]]
 
 
 def table(title: str, model: type[BaseModel], shared: type[BaseModel] | None = None, lead: str = "") -> str:
@@ -67,9 +87,7 @@ def table(title: str, model: type[BaseModel], shared: type[BaseModel] | None = N
         is_plain = isinstance(field.default, str | int | float)
         default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
         meaning = " ".join((field.description or "").split()).replace("|", "\\|")
-        lines.append(
-            f"| `{name}` | {', '.join(dict.fromkeys(values(field.annotation)))} | {default} | {meaning} |"
-        )
+        lines.append(f"| `{name}` | {', '.join(choices(field))} | {default} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
@@ -83,14 +101,13 @@ def page() -> str:
         table("An entry of `model.hidden`", HiddenLayer),
         table("Every stage that trains", LoopSettings),
     ]
-    for name, field in Stage.model_fields.items():
-        settings = get_args(field.annotation)[0]
-        parts.append(table(f"`{name}`", settings, LoopSettings, field.description))
+    stages = RowsTask.stages.classes
+    for name in dict.fromkeys([*USUAL_ORDER, *sorted(stages)]):
+        parts.append(table(f"`{name}`", stages[name], LoopSettings, stages[name].__doc__.splitlines()[0]))
     parts += [
         table("Ratings runs: `data.ratings`", RatingColumns, lead="See [Recommender](recommender.md)."),
-        table("Ratings runs: `model`", ratings.RatingsModel),
-        table("Ratings runs: `pretrain`", ratings.RatingsPretrain),
-        table("Ratings runs: `evaluate`", ratings.RatingsEvaluate),
+        table("Ratings runs: `model`", RatingsTask.model_settings),
+        *(table(f"Ratings runs: `{name}`", stage) for name, stage in RatingsTask.stages.classes.items()),
     ]
     return "\n".join(parts)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from dbn.ratings.config import is_ratings_config, load_ratings_config
 from runs import birds, succeeds
 
 from dbn.pipeline.config.schema import build_config
@@ -46,7 +45,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 @each_page
 def test_the_yaml_is_valid(page):
     for raw in map(yaml.safe_load, blocks(page, "yaml")):
-        assert (load_ratings_config(raw, ROOT, {}) if is_ratings_config(raw) else build_config(raw)).stages
+        assert build_config(raw).stages
 
 
 @each_page

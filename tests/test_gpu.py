@@ -1,5 +1,8 @@
 """The device path. Each test runs on a simulated GPU, and on a real one if there is any."""
 
+import io
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from simulated_gpu import DEVICE, simulated_gpu
 import dbn
 from dbn.randomness import seeded
 from dbn.training import loop
+from dbn.training.session import Callback
 
 pytestmark = pytest.mark.filterwarnings("ignore::dbn.errors.DBNWarning", "ignore:.*to a meta parameter")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -105,14 +109,14 @@ def test_every_learner_and_family_trains_on_the_device(device, tmp_path, kind, s
 
 @pytest.mark.parametrize("recipe", RUNS.values(), ids=RUNS)
 def test_an_epoch_never_waits_for_the_device(monkeypatch, tmp_path, recipe):
-    run_epoch, waits = loop._Loop._run_epoch, []
+    run_epoch, waits = loop.Loop._run_epoch, []
 
-    def watched(self):
+    def watched(self, callbacks):
         before = len(gpu.waits)
-        run_epoch(self)
+        run_epoch(self, callbacks)
         waits.append(set(gpu.waits[before:]))
 
-    monkeypatch.setattr(loop._Loop, "_run_epoch", watched)
+    monkeypatch.setattr(loop.Loop, "_run_epoch", watched)
     with simulated_gpu(monkeypatch) as gpu:
         run(tmp_path, *recipe)
     assert waits and not set.union(*waits)
@@ -136,18 +140,45 @@ def test_the_simulation_refuses_what_cuda_refuses(monkeypatch):
         assert len(gpu.waits) == 2
 
 
-def test_tf32_is_asked_for_and_ends_with_the_epoch(monkeypatch, tmp_path):
-    matmul, seen = torch.backends.cuda.matmul, {"_run_epoch": set(), "_measure": set()}
-    for name, modes in seen.items():
-        method = getattr(loop._Loop, name)
-        monkeypatch.setattr(
-            loop._Loop,
-            name,
-            lambda self, run=method, modes=modes: modes.add(matmul.fp32_precision) or run(self),
-        )
+def test_tf32_is_asked_for_and_ends_with_the_epoch(monkeypatch):
+    matmul, in_updates, after_epochs = torch.backends.cuda.matmul, set(), set()
     before = matmul.fp32_precision
-    run(tmp_path, "binary", [{"pretrain": SHORT}])
-    assert seen == {"_run_epoch": {before}, "_measure": {before}}
+    monkeypatch.setattr(Callback, "on_update", lambda *_: in_updates.add(matmul.fp32_precision))
+    callbacks = [lambda *_: after_epochs.add(matmul.fp32_precision)]
+    dbn.fit(dbn.RBM(4, 2), torch.eye(4), epochs=1, callbacks=callbacks)
+    assert in_updates == after_epochs == {before}
     monkeypatch.setenv("DBN_PRECISION", "tf32")
-    run(tmp_path, "binary", [{"pretrain": SHORT}])
-    assert seen == {"_run_epoch": {before, "tf32"}, "_measure": {before}}
+    dbn.fit(dbn.RBM(4, 2), torch.eye(4), epochs=1, callbacks=callbacks)
+    assert (in_updates, after_epochs) == ({before, "tf32"}, {before})
+
+
+def test_encoded_rows_suit_the_exported_layers(device, tmp_path):
+    fitted, rows = run(tmp_path, "mixed", [{"pretrain": SHORT}]), table("mixed").iloc[:6, :-1]
+    features = fitted.to_sequential()(fitted.encode(rows))
+    np.testing.assert_allclose(features.detach(), fitted.transform(rows), atol=1e-5)
+
+
+def test_a_pickled_estimator_holds_no_tensor_of_the_device(device):
+    rows = table("mixed").iloc[:, :-1]
+    model = dbn.DBNTransformer((3,), method="pcd").partial_fit(rows)
+    assert model.fitted_.model.reference.device == device
+    devices = set()
+
+    class Watcher(pickle.Pickler):
+        def persistent_id(self, value):
+            if isinstance(value, torch.Tensor):
+                devices.add(value.device.type)
+
+    Watcher(io.BytesIO()).dump(model)
+    assert devices == {"cpu"}
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).transform(rows), model.transform(rows), atol=1e-5)
+
+
+def test_modules_on_the_device_take_rows_and_generators_of_the_cpu(device, generator):
+    rows, rbms = torch.eye(4), [rbm.to(device) for rbm in dbn.stack(4, [3, 2], generator=generator)]
+    dbn.fit(rbms, rows, epochs=1, sample_weight=[1, 2, 3, 1])
+    for model in rbms[0], dbn.DBN.from_rbms(rbms), dbn.DBM(4, [3, 2], generator=generator).to(device):
+        dbn.fit(model, rows, epochs=1)
+        assert model.sample(2, steps=2, generator=generator).device == device
+    dbn.learner(rbms[0], method="pcd").loss(rows, generator=generator).backward()
+    assert rbms[0].weight.grad.device == rbms[0].gibbs(rows, generator=generator).device == device
