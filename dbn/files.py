@@ -87,15 +87,11 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def write_tensors(path: str | Path, kind: Kind, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    own = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, t in tensors.items()
-    }
+    own = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     metadata = {"format": f"dbn-{kind}", "format_version": str(FORMAT_VERSION), "facts": json.dumps(facts)}
     if len(metadata["facts"]) > _MOST_HEADER_FACTS:
         own[_FACTS] = torch.frombuffer(bytearray(metadata.pop("facts"), "ascii"), dtype=torch.uint8)
-    with atomically(path) as draft:
-        draft.write_bytes(safetensors.torch.save(own, metadata | {"sha256": _checksum(own)}))
+    write_bytes(safetensors.torch.save(own, metadata | {"sha256": _checksum(own)}), path)
 
 
 def read_tensors(path: str | Path, kind: Kind) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -109,10 +105,7 @@ def read_tensors(path: str | Path, kind: Kind) -> tuple[dict[str, Tensor], dict[
             if metadata.get("format") != f"dbn-{kind}":
                 raise DBNError(f"{path} is a safetensors file, but not a dbn {kind}.")
             if (version := int(metadata["format_version"])) > FORMAT_VERSION:
-                raise DBNError(
-                    f"{path} has format version {version}, but this dbn reads up to {FORMAT_VERSION}. "
-                    "Upgrade dbn-toolkit."
-                )
+                raise DBNError(f"{path} has format version {version}, which is too new. Upgrade dbn-toolkit.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != metadata["sha256"]:
             raise DBNError(f"{path} is damaged: its tensors do not match their checksum.")

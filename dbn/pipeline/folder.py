@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from dbn.errors import DBNError
-from dbn.files import DRAFT_PREFIX, LOCK_NAME, locked, write_bytes
+from dbn.files import DRAFT_PREFIX, LOCK_NAME, locked, write_bytes, writing
 from dbn.models.stored import MODEL_FILE, read_model
 from dbn.pipeline.config.schema import Config, build_config
 from dbn.pipeline.config.yaml_text import dump_yaml, read_yaml
 from dbn.storage.checkpoints import read_progress
 
-_SAMPLES = ("samples.csv", "samples.npy", "samples.png")
-
 
 def _first_difference(old: Any, new: Any, path: str, free: tuple[str, ...] = ()) -> str | None:
+    """In words. The keys in `free` may differ."""
     if isinstance(old, dict) and isinstance(new, dict):
-        found = (
-            _first_difference(old[key], new.get(key), f"{path}{key}.", free) for key in old if key not in free
-        )
-        return next(filter(None, found), None)
+        keys = [key for key in old if key not in free]
+        return next(filter(None, (_first_difference(old[k], new.get(k), f"{path}{k}.") for k in keys)), None)
     return None if old == new else f"{path.rstrip('.')} was {old} and is now {new}"
 
 
@@ -57,7 +54,8 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.plots = self.path / "plots"
         self.checkpoints = self.path / "checkpoint"
-        self._outputs = [self.model, self.report, *(self.path / name for name in _SAMPLES)]
+        self._outputs = [self.checkpoints, self.plots, self.model, self.report]
+        self._outputs += [self.path / f"samples.{kind}" for kind in ("csv", "npy", "png")]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -69,51 +67,42 @@ class RunFolder:
             with locked(self.path):
                 yield
         finally:
-            with suppress(OSError):
-                if is_new:
+            if is_new:
+                with suppress(OSError):
                     self.path.rmdir()
 
     def _is_ours(self, entries: list[Path]) -> bool:
-        """Other tools use these names too, and a model may be saved anywhere, so it takes two signs."""
-        signs = [self.metrics.exists()]
-        for sign in (
-            lambda: set(read_yaml(self.config)) == set(Config.model_fields),
-            lambda: "config" in read_model(self.model)[1],
-            lambda: bool(read_progress(self.checkpoints)[0]),
-        ):
-            with suppress(DBNError, OSError, TypeError):
-                signs.append(sum(signs) < 2 and sign())
-        return sum(signs) >= min(2, len(entries)) and any(signs[1:]) and entries != [self.config]
+        """Other tools use these names too, and a model may be saved anywhere, so the contents decide."""
+        with suppress(DBNError, OSError, TypeError):
+            if set(read_yaml(self.config)) == set(Config.model_fields):
+                return self.metrics in entries or self.model in entries
+        with suppress(DBNError):
+            if entries == [self.model]:
+                return "config" in read_model(self.model)[1]
+            return bool(read_progress(self.checkpoints)[0])
+        return False
 
     def check_inputs(self, paths: Iterable[str | Path]) -> None:
         """Refuse a run that would replace what it reads."""
-        own = [path.resolve() for path in (self.metrics, self.plots, self.checkpoints, *self._outputs)]
+        own = [path.resolve() for path in (self.metrics, *self._outputs)]
         for path in paths:
             if any(map(Path(path).resolve().is_relative_to, own)):
-                raise DBNError(
-                    f"{path} is an input of this run, which would replace it. Choose another folder."
-                )
+                raise DBNError(f"This run would replace its input {path}. Choose another folder.")
 
     def check(self, config: Config, *, resume: bool, overwrite: bool) -> dict[str, Any]:
         """Refuse to touch what the user did not ask to replace. Returns what checkpoints say of the data."""
         if resume and overwrite:
             raise DBNError("Choose one of --resume and --overwrite.")
-        entries = [
-            path for path in self.path.iterdir() if not path.name.startswith((LOCK_NAME, DRAFT_PREFIX))
-        ]
+        entries = [one for one in self.path.iterdir() if not one.name.startswith((LOCK_NAME, DRAFT_PREFIX))]
         if not entries or (entries == [self.metrics] and not self.metrics.stat().st_size):
             return {}
         if not self._is_ours(entries):
             raise DBNError(f"{self.path} is not empty and is not a run. Choose a new or an empty folder.")
         if not (resume or overwrite):
-            raise DBNError(
-                f"{self.path} already holds a run. Add --resume to go on, or --overwrite to replace it."
-            )
+            raise DBNError(f"{self.path} already holds a run. Add --resume to go on, or --overwrite it.")
         begun, data = read_progress(self.checkpoints) if resume else ({}, {})
         if resume and not begun and self.model.exists():
-            raise DBNError(
-                f"{self.path} has a model but no checkpoint to resume from. --overwrite replaces it."
-            )
+            raise DBNError(f"{self.path} has a model but no checkpoint to resume. --overwrite replaces it.")
         if begun and (change := _forbidden_change(build_config(read_yaml(self.config)), config, begun)):
             raise DBNError(
                 f"{self.path} cannot be resumed with other settings: {change}. Use {self.config} as the "
@@ -126,8 +115,7 @@ class RunFolder:
         # A resumed run replays its records from the checkpoints.
         write_bytes(b"", self.metrics)
         if overwrite:
-            for folder in (self.checkpoints, self.plots):
-                shutil.rmtree(folder, ignore_errors=True)
             for path in self._outputs:
-                path.unlink(missing_ok=True)
+                with writing(path), suppress(FileNotFoundError):
+                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         write_bytes(dump_yaml(config.to_dict()).encode(), self.config)

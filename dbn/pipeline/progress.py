@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -28,14 +29,9 @@ class Progress(Callback):
     def on_start(self, loop: Loop) -> None:
         self._began, self._figures, total = time.monotonic(), "", loop.plan.epochs * loop.batches
         if not loop.is_finished:
-            self._bar = tqdm(
-                desc=loop.title,
-                total=total,
-                initial=loop.updates,
-                unit="update",
-                leave=False,
-                disable=self.quiet or None,
-            )
+            # With disable=None, the bar shows only on a terminal.
+            style: dict[str, Any] = {"unit": "update", "leave": False, "disable": self.quiet or None}
+            self._bar = tqdm(desc=loop.title, total=total, initial=loop.updates, **style)
 
     def on_update(self, loop: Loop) -> None:
         if self._bar is not None:
@@ -45,16 +41,12 @@ class Progress(Callback):
         if self.metrics:
             with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
                 print(json.dumps(record), file=file)
+        figures = {key: value for key, value in record.items() if key not in BOOKKEEPING}
         if "epoch" not in record:
-            lines = summary_lines({key: value for key, value in record.items() if key not in BOOKKEEPING})
-            self.say("\n  ".join([f"{record['stage']}:", *lines]))
+            self.say("\n  ".join([f"{record['stage']}:", *summary_lines(figures)]))
         elif self._bar is not None:
-            figures = [
-                f"{key.replace('_', ' ')} {value:.4g}"
-                for key, value in record.items()
-                if key not in BOOKKEEPING
-            ]
-            self._figures = ", ".join([f"epoch {record['epoch']}", *figures])
+            texts = [f"{key.replace('_', ' ')} {value:.4g}" for key, value in figures.items()]
+            self._figures = ", ".join([f"epoch {record['epoch']}", *texts])
             self._bar.set_postfix_str(self._figures, refresh=False)
 
     def on_exit(self, loop: Loop) -> None:

@@ -23,17 +23,15 @@ from dbn.storage.checkpoints import Checkpoints
 from dbn.training.session import Session
 
 
+@plain_modes()
 def load(path: str | Path, *, device: str = "cpu") -> Fitted | Recommender:
     """Open a run folder or a model file. Loading never runs code from the file."""
     (tensors, facts), chosen = read_model(path), choose_device(device)
     if "config" not in facts:
-        raise DBNError(
-            f"{path} holds a model without a run. Open it with dbn.RBM.load, dbn.DBN.load or dbn.DBM.load."
-        )
+        raise DBNError(f"{path} holds a model without a run. Use dbn.RBM.load, dbn.DBN.load or dbn.DBM.load.")
     with described_by(path):
         fitted = (Recommender if "ratings" in facts else Fitted).restored(tensors, facts)
-    with plain_modes():
-        return fitted.to(chosen)
+    return fitted.to(chosen)
 
 
 @plain_modes()
@@ -76,11 +74,10 @@ def train(
         if folder:
             ranks.from_first(lambda: held.enter_context(folder.claimed()))
             earlier = ranks.from_first(lambda: folder.check(settings, resume=resume, overwrite=overwrite))
-        session = Session(
-            settings.seed, device, ranks, format_version=earlier.get("format_version", FORMAT_VERSION)
-        )
+        version = earlier.get("format_version", FORMAT_VERSION)
+        session = Session(settings.seed, device, ranks, format_version=version)
         start = None if source is None else load(source, device=str(device))
-        task = settings.task(settings, session, start=start, earlier=earlier)
+        task = settings.task(settings, session, start=start, **earlier)
         task.fitted.sources = settings.data if settings.data.is_in_memory else None
         own = folder if ranks.is_first else None
         progress = Progress(own.metrics if own else None, quiet=quiet or not ranks.is_first)

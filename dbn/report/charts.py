@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import pandas as pd
 from PIL import Image
 
 from dbn.report.blocks import cell, shortened
+from dbn.report.pictures import saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,11 +57,10 @@ class _Panels:
     def png(self) -> bytes:
         from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-        canvas, file = FigureCanvasAgg(self.figure), BytesIO()
+        canvas = FigureCanvasAgg(self.figure)
         canvas.draw()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.save(file, "PNG", compress_level=3, dpi=(DOTS_PER_INCH, DOTS_PER_INCH))
-        return file.getvalue()
+        return saved(image, "PNG", compress_level=3, dpi=(DOTS_PER_INCH, DOTS_PER_INCH))
 
 
 def _label(text: Any, limit: int = 24) -> str:
@@ -101,10 +100,8 @@ def against(panels: Sequence[tuple[str, Any, Any]], across: str, up: str) -> byt
     """Each panel is a title and two series that ought to be equal."""
     chart = _Panels(len(panels), 3, (2.05, 2.05) if len(panels) > 2 else (2.7, 2.7))
     for axes, (title, first, second) in zip(chart.axes, panels, strict=True):
-        few = len(first) < 100
-        axes.plot(
-            first, second, "o", color=BLUE, markersize=5 if few else 3, alpha=0.7 if few else 0.4, mew=0
-        )
+        size, alpha = (5, 0.7) if len(first) < 100 else (3, 0.4)
+        axes.plot(first, second, "o", color=BLUE, markersize=size, alpha=alpha, mew=0)
         ends = (*axes.get_xlim(), *axes.get_ylim())
         margin = 0.03 * (max(ends) - min(ends))
         limits = min(ends) - margin, max(ends) + margin
@@ -181,9 +178,7 @@ def correlation_matrix(correlations: np.ndarray, names: Sequence[str]) -> bytes:
     chart, axes = _matrix(correlations, names, cmap="RdBu_r", vmin=-1, vmax=1)
     inch = DOTS_PER_INCH / axes.bbox.height
     scale = axes.inset_axes((1 - 1.3 * inch, 1 + 0.06 * inch, 1.3 * inch, 0.08 * inch))
-    chart.figure.colorbar(
-        axes.images[0], scale, orientation="horizontal", ticks=(-1, 0, 1), ticklocation="top"
-    )
+    chart.figure.colorbar(axes.images[0], scale, location="top", ticks=(-1, 0, 1))
     scale.tick_params(labelsize=7, length=0, pad=1, labelcolor=INK)
     return chart.png()
 
@@ -205,17 +200,10 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
         is_line = points.shape[1] == 1
         if is_line:
             points = np.column_stack([points, np.arange(len(points))])
-        axes.scatter(
-            points[:, 0], points[:, 1], c=shades, s=18 if len(points) < 500 else 8, alpha=0.7, linewidths=0
-        )
+        axes.scatter(*points.T, c=shades, s=18 if len(points) < 500 else 8, alpha=0.7, linewidths=0)
         for index, name in enumerate(classes if classes and len(classes) <= 20 else ()):
             if (members := np.asarray(colors) == index).any():
-                box = {
-                    "boxstyle": "round,pad=0.2",
-                    "facecolor": "white",
-                    "edgecolor": palette(index),
-                    "alpha": 0.9,
-                }
+                box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": palette(index), "alpha": 0.9}
                 x, y = np.median(points[members], axis=0)
                 axes.text(x, y, _label(name, 14), ha="center", va="center", fontsize=8, bbox=box, **_PLAIN)
         _name(axes, title, up="row" * is_line)

@@ -37,9 +37,8 @@ def _principal_axes(rows: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor
     from sklearn.utils.extmath import randomized_svd
 
     mean = rows.mean(0)
-    axes = randomized_svd((rows - mean).cpu().numpy(), min(count, *rows.shape), n_iter=7, random_state=seed)[
-        2
-    ]
+    centred = (rows - mean).cpu().numpy()
+    *_, axes = randomized_svd(centred, min(count, *rows.shape), n_iter=7, random_state=seed)
     return mean, torch.from_numpy(axes.copy()).to(rows)
 
 
@@ -54,28 +53,21 @@ def codes(
     coder: Autoencoder, model: Generative, train: Rows, rows: Rows, split: str, colors: Colors, seed: int
 ) -> Iterator[Block]:
     # Both methods get the same inputs, with any gaps filled by the model.
-    fitted_on, shown, size = (
-        model.fill(train.sample(_PCA_ROWS)),
-        rows.subsample(MOST_POINTS),
-        model.layer_units[-1].size,
-    )
+    fitted_on, shown = model.fill(train.sample(_PCA_ROWS)), rows.subsample(MOST_POINTS)
+    size = model.layer_units[-1].size
     mean, axes = _principal_axes(fitted_on, size, seed)
 
     def projected(chunk: Tensor) -> Tensor:
         return (model.fill(chunk) - mean) @ axes.T
 
     points, (shades, classes) = rows.take(shown), colors
-    panels = {
-        "Autoencoder": _flattened(coder.encode(model, points).cpu().numpy()),
-        "PCA": projected(points)[:, :2].cpu().numpy(),
-    }
+    own = _flattened(coder.encode(model, points).cpu().numpy())
+    panels = {"Autoencoder": own, "PCA": projected(points)[:, :2].cpu().numpy()}
     caption = f"One dot for each of {rows_in(len(shown), split)}, placed by its codes."
     if size > 2:
         caption += f" The {size} codes are shown along their two main directions."
     if shades is not None:
-        caption += (
-            " The colour is the label." if classes else " The colour is the target, from dark to light."
-        )
+        caption += f" The colour is the {'label' if classes else 'target, from dark to light'}."
     content = charts.codes(panels, None if shades is None else shades[shown.numpy()], classes)
     yield Picture("codes.png", "The codes beside PCA's", caption, content)
 

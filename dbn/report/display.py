@@ -12,20 +12,15 @@ from dbn.report import pictures
 
 
 def as_table(rows: Any) -> pd.DataFrame:
-    return (
-        rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=default_names(rows.shape[1]))
-    )
+    return pd.DataFrame(rows, columns=default_names(rows.shape[1])) if isinstance(rows, np.ndarray) else rows
 
 
 class Display:
     """`typical` rows set the values that are drawn black and white."""
 
     def __init__(self, encoder: Encoder, typical: Tensor) -> None:
-        self.encoder, self.shape, self.is_image = (
-            encoder,
-            encoder.image_shape or (),
-            bool(encoder.image_shape),
-        )
+        self.encoder, self.shape = encoder, encoder.image_shape or ()
+        self.is_image = bool(self.shape)
         self.limits = pictures.limits_of(encoder.decode(typical)) if self.is_image else (0.0, 1.0)
 
     def table(self, encoded: Tensor) -> pd.DataFrame:

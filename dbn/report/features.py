@@ -51,18 +51,14 @@ def reconstructions(
 def explained_images(display: Display, model: Generative, weights: Tensor, rows: Tensor) -> Iterator[Block]:
     examples, liked = at_most(rows, _EXPLAINED_ROWS), unit_preferences(model, rows, layer=1, top=ACROSS - 1)
     active = active_units(model, examples, layer=1, top=6).units
-    lines = [
-        np.concatenate([display.tiles(row[None]), display.signed(weights[units])])
-        for row, units in zip(examples, active, strict=True)
-    ]
+    pairs = zip(examples, active, strict=True)
+    lines = [np.vstack([display.tiles(row[None]), display.signed(weights[units])]) for row, units in pairs]
     labels = [f"units {', '.join(map(str, units))}" for units in active.tolist()]
     caption = "A training image, then the filters of the first-layer units that it switches on most."
     yield Picture("active-units.png", "Units that a row switches on", caption, pictures.sheet(lines), labels)
 
     numbers = list(dict.fromkeys(active.T.flatten().tolist()))[: len(lines)]
-    lines = [
-        np.concatenate([display.signed(weights[k]), display.tiles(rows[liked.rows[k]])]) for k in numbers
-    ]
+    lines = [np.vstack([display.signed(weights[k]), display.tiles(rows[liked.rows[k]])]) for k in numbers]
     caption = (
         "A unit's filter, which shows the pixels that it answers to, then the images that excite it most "
         f"among {counted(len(rows), 'training row')}."
@@ -71,9 +67,7 @@ def explained_images(display: Display, model: Generative, weights: Tensor, rows:
     yield Picture("unit-preferences.png", "What each unit answers to", caption, pictures.sheet(lines), labels)
 
 
-def explained_rows(
-    display: Display, model: Generative, rows: Tensor, row_names: np.ndarray
-) -> Iterator[Block]:
+def explained_rows(display: Display, model: Generative, rows: Tensor, names: np.ndarray) -> Iterator[Block]:
     chosen, liked = subsample(len(rows), _EXPLAINED_ROWS), unit_preferences(model, rows, layer=1, top=4)
     active = active_units(model, rows[chosen], layer=1, top=3)
     texts = [
@@ -84,14 +78,11 @@ def explained_rows(
         "Training rows, with the first-layer units that each switches on most and their activities. Rows "
         "count from 1: in the whole of a table, or among the training rows of an array."
     )
-    leading: Any = {"Row": row_names[chosen.numpy()], "Units (activity)": texts}
+    leading: Any = {"Row": names[chosen.numpy()], "Units (activity)": texts}
     yield row_table("Units that a row switches on", caption, display.table(rows[chosen]), leading)
 
-    inputs = liked.inputs_in_words(display.encoder.names)
-    lines = [
-        [str(k), inputs[k], ", ".join(row_names[liked.rows[k].tolist()])]
-        for k in active.units.unique().tolist()
-    ]
+    inputs, units = liked.inputs_in_words(display.encoder.names), active.units.unique().tolist()
+    lines = [[str(k), inputs[k], ", ".join(names[liked.rows[k].tolist()])] for k in units]
     caption = (
         "For each of those units, the inputs that its activity follows most closely, with the correlation, "
         f"and the rows that excite it most among {counted(len(rows), 'training row')}."
@@ -119,7 +110,5 @@ def associated_inputs(display: Display, draws: Tensor) -> Block:
         return Text(title, "There is only one input, so it has nothing to be associated with.")
     caption = f"The correlation of each pair of inputs {source}: red go together, and blue apart. {noise}"
     caption += first_of(len(chosen), len(names), "inputs, those that vary most")
-    content = charts.correlation_matrix(
-        correlations(draws[:, chosen]).cpu().numpy(), [names[k] for k in chosen.tolist()]
-    )
-    return Picture("associations.png", title, caption, content)
+    matrix, shown = correlations(draws[:, chosen]).cpu().numpy(), [names[k] for k in chosen.tolist()]
+    return Picture("associations.png", title, caption, charts.correlation_matrix(matrix, shown))

@@ -6,10 +6,7 @@ from typing import Any
 from dbn.report.blocks import Card, Table, counted, number
 
 _KINDS = {"bound": "Lower bound", "estimate": "Estimate", "exact": "Exact"}
-_LIKELIHOODS = {
-    "log_likelihood": "log-likelihood",
-    "first_rbm_log_likelihood": "log-likelihood, first RBM alone",
-}
+_LIKELIHOODS = {"log_likelihood": "", "first_rbm_log_likelihood": ", first RBM alone"}
 SPLITS = {"train": "training", "valid": "validation", "test": "test", "unlabeled": "unlabelled"}
 
 
@@ -51,10 +48,10 @@ def cards(results: dict[str, Any]) -> Iterator[Card]:
         if "rmse_without_pretraining" in results:
             notes.append(f"Without pretraining: {number(results['rmse_without_pretraining'])}.")
         yield Card(f"{split} RMSE", number(results["rmse"]), notes + seen)
-    for key, name in _LIKELIHOODS.items():
+    for key, whose in _LIKELIHOODS.items():
         if estimate := results.get(key):
             figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate)
-            yield Card(f"{split} {name}", figure, [*_likelihood_notes(estimate), *seen])
+            yield Card(f"{split} log-likelihood{whose}", figure, [*_likelihood_notes(estimate), *seen])
     if "no_likelihood" in results:
         yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])
 
@@ -77,18 +74,14 @@ def evaluations(by_stage: dict[str, dict[str, Any]], history: list[dict[str, Any
 def rating_cards(results: dict[str, Any], k: int) -> Iterator[Card]:
     split = SPLITS[results["split"]].capitalize()
     if "rmse" in results:
-        notes = [
-            f"Root mean squared error over {counted(results['rows'], 'rating')}; lower is better.",
-            f"User and item biases alone: {number(results['bias_rmse'])}.",
-        ]
-        yield Card(f"{split} RMSE", number(results["rmse"]), notes)
+        meaning = f"Root mean squared error over {counted(results['rows'], 'rating')}; lower is better."
+        baseline = f"User and item biases alone: {number(results['bias_rmse'])}."
+        yield Card(f"{split} RMSE", number(results["rmse"]), [meaning, baseline])
     meanings = {
         f"nDCG@{k}": "How high a user's liked held-out items stand in the list; 1 is perfect.",
         f"recall@{k}": "The share of a user's liked held-out items that are in the list.",
     }
     for name, meaning in meanings.items() if results["ranked_users"] else ():
-        notes = [
-            f"{meaning} The mean of {counted(results['ranked_users'], 'user')}.",
-            f"The most popular items alone: {results[f'popularity_{name.lower()}']:.3f}.",
-        ]
-        yield Card(f"{split} {name}", f"{results[name.lower()]:.3f}", notes)
+        users = f"The mean of {counted(results['ranked_users'], 'user')}."
+        baseline = f"The most popular items alone: {results[f'popularity_{name.lower()}']:.3f}."
+        yield Card(f"{split} {name}", f"{results[name.lower()]:.3f}", [f"{meaning} {users}", baseline])

@@ -20,10 +20,7 @@ _FIGURES = {
     "loss": ("loss", "The loss is what training lowers."),
     "brier": ("Brier score", "The Brier score is the squared error of the predicted probabilities."),
     "squared_error": ("squared error", "The squared error is that of a row after the codes and back."),
-    "rmse": (
-        "RMSE",
-        "If a figure worsens towards the end, raise pretrain.shrinkage or set pretrain.patience.",
-    ),
+    "rmse": ("RMSE", "If a figure worsens towards the end, raise pretrain.shrinkage or set patience."),
     "ndcg@10": ("nDCG@10", "A higher nDCG is better."),
     "least_swap_rate": ("least swap rate", "A least swap rate near 0 calls for more temperatures."),
     "mean_field_converged": ("mean field converged", "Mean field should converge in nearly all rows."),
@@ -75,27 +72,20 @@ def learning_curves(history: Records) -> Iterator[Block]:
 
 def _checks(found: dict[str, Any]) -> Iterator[list[str]]:
     verdict = "The chains mix." if found["mixes"] else "The chains hardly mix."
-    yield [
-        "Autocorrelation time",
-        counted(max(1, round(found["autocorrelation_time"])), "sweep"),
-        f"{verdict} This is how long a Gibbs chain takes to forget its state.",
-    ]
+    sweeps = counted(max(1, round(found["autocorrelation_time"])), "sweep")
+    reading = f"{verdict} This is how long a Gibbs chain takes to forget its state."
+    yield ["Autocorrelation time", sweeps, reading]
     rates = found["swap_rates"]
-    yield [
-        "Swap rates",
-        f"{min(rates):.0%} to {max(rates):.0%}",
+    reading = (
         f"How often neighbours among {len(rates) + 1} temperatures trade states, hottest first: "
-        f"{', '.join(f'{rate:.0%}' for rate in rates)}. One near 0 means that tempering needs more of them.",
-    ]
+        f"{', '.join(f'{rate:.0%}' for rate in rates)}. One near 0 means that tempering needs more of them."
+    )
+    yield ["Swap rates", f"{min(rates):.0%} to {max(rates):.0%}", reading]
     gap = "not known"
     if "free_energy_gap" in found:
         gap = f"{number(round(found['free_energy_gap'], 2))} ± {found['free_energy_gap_stderr']:.2f} nats"
-    yield [
-        "Free-energy gap",
-        gap,
-        "How much less likely validation rows are than training rows, if there are any. A gap of several "
-        "times its error is a sign of overfitting.",
-    ]
+    reading = "How much less likely validation rows are than training rows, if there are any."
+    yield ["Free-energy gap", gap, f"{reading} A gap of several times its error is a sign of overfitting."]
 
 
 def diagnostics(found: dict[str, Any], is_image: bool) -> Iterator[Block]:
@@ -111,11 +101,8 @@ def diagnostics(found: dict[str, Any], is_image: bool) -> Iterator[Block]:
         "(dead), always on (saturated), always the same, or a copy of another. A few do no harm."
     )
     yield Table("Health of the hidden units", caption, ["Layer", "Units", *map(str.capitalize, faults)], rows)
-    panels = [
-        (name.capitalize(), found[f"data_{name}"], found[f"model_{name}"])
-        for name in ("means", "correlations")
-        if found[f"data_{name}"]
-    ]
+    moments = [name for name in ("means", "correlations") if found[f"data_{name}"]]
+    panels = [(name.capitalize(), found[f"data_{name}"], found[f"model_{name}"]) for name in moments]
     caption = (
         "One dot for the mean of each encoded input, and one for the correlation of each pair of the most "
         "varied inputs. A model that matches the data puts them on the line."

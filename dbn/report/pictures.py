@@ -90,7 +90,7 @@ def _sheet(rows: Sequence[np.ndarray]) -> Image.Image:
     return Image.fromarray(sheet)
 
 
-def _saved(image: Image.Image, kind: str, **options: Any) -> bytes:
+def saved(image: Image.Image, kind: str, **options: Any) -> bytes:
     file = BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
@@ -98,7 +98,7 @@ def _saved(image: Image.Image, kind: str, **options: Any) -> bytes:
 
 def sheet(rows: Sequence[np.ndarray]) -> bytes:
     """A PNG of rows of tiles, which may differ in length. Small tiles are enlarged without blur."""
-    return _saved(_sheet(rows), "PNG")
+    return saved(_sheet(rows), "PNG")
 
 
 def grid(tiles: np.ndarray, columns: int | None = None) -> bytes:
@@ -116,7 +116,7 @@ def animation(
         # Grey frames need no palette, which is slow to choose.
         sheets = [one.convert("L") for one in sheets]
     options = {"save_all": True, "duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
-    return _saved(sheets[0], "GIF", append_images=sheets[1:], **options)
+    return saved(sheets[0], "GIF", append_images=sheets[1:], **options)
 
 
 def write_grid(images: np.ndarray, shape: Shape, path: str | Path) -> None:

@@ -44,23 +44,19 @@ def _share(part: int, whole: int) -> str:
 
 
 def _by_class(found: Predictions) -> Iterator[Block]:
-    size, truth, predicted = len(found.names), found.truth, found.predicted
-    rows, said, hits = (
-        np.bincount(one, minlength=size) for one in (truth, predicted, truth[truth == predicted])
-    )
+    size, names, truth, predicted = len(found.names), found.names, found.truth, found.predicted
+    right = truth[truth == predicted]
+    rows, said, hits = (np.bincount(one, minlength=size) for one in (truth, predicted, right))
     if size <= _MOST_CLASSES:
         counts = np.bincount(truth * size + predicted, minlength=size * size).reshape(size, size)
         caption = (
             f"The true and the predicted label of {rows_in(len(truth), found.split)}. Whatever lies off the "
             "diagonal is a mistake."
         )
-        yield Picture(
-            "confusion.png", "Which labels get confused", caption, charts.confusion(counts, found.names)
-        )
+        content = charts.confusion(counts, names)
+        yield Picture("confusion.png", "Which labels get confused", caption, content)
     shown = np.sort(np.argsort(-rows, kind="stable")[:_MOST_CLASSES])
-    lines = [
-        [found.names[k], f"{rows[k]:,}", _share(hits[k], rows[k]), _share(hits[k], said[k])] for k in shown
-    ]
+    lines = [[names[k], f"{rows[k]:,}", _share(hits[k], rows[k]), _share(hits[k], said[k])] for k in shown]
     caption = (
         "Recall is the share of a label's rows that were found. Precision is the share of the rows given "
         f"that label that really have it.{first_of(len(shown), size, 'labels')}"
@@ -76,16 +72,14 @@ def _by_target(found: Predictions) -> Iterator[Block]:
         f"One dot for each of {rows_in(len(panels[0][1]), found.split)}. Perfect predictions lie on the line; "
         f"a flat cloud means that the inputs told little.{first_of(len(panels), len(series), 'targets')}"
     )
-    yield Picture(
-        "predictions.png", "Predicted against true", caption, charts.against(panels, "true", "predicted")
-    )
+    content = charts.against(panels, "true", "predicted")
+    yield Picture("predictions.png", "Predicted against true", caption, content)
     if len(series) > 1:
         lines = []
         for name, truth, predicted in series[:_MOST_CLASSES]:
             squares = np.mean((predicted - truth) ** 2)
-            lines.append(
-                [name, number(squares**0.5), f"{1 - squares / truth.var():.3f}" if truth.var() else "–"]
-            )
+            r2 = f"{1 - squares / truth.var():.3f}" if truth.var() else "–"
+            lines.append([name, number(squares**0.5), r2])
         caption = "RMSE is in each target's own units. An R² of 1 is perfect, and 0 is as good as the mean."
         yield Table("Target by target", caption, ["Target", "RMSE", "R²"], lines)
 

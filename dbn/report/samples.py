@@ -21,10 +21,8 @@ def drawn(display: Display, encoded: Tensor, labels: np.ndarray | None) -> Block
     """Samples, and the label that each was drawn with."""
     if not display.is_image:
         chosen = subsample(len(encoded), ACROSS)
-        rows, caption = (
-            display.table(encoded[chosen]),
-            "New rows that the model made up, in the original columns and units.",
-        )
+        rows = display.table(encoded[chosen])
+        caption = "New rows that the model made up, in the original columns and units."
         if labels is None:
             return row_table("Sample rows", caption, rows, {})
         caption += " Each was drawn with its label held fixed."
@@ -35,14 +33,14 @@ def drawn(display: Display, encoded: Tensor, labels: np.ndarray | None) -> Block
         return Picture("samples.png", "Samples", f"New images, each from its own chain. {means}", content)
     names = list(dict.fromkeys(labels.tolist()))
     shown = names[:_MOST_LABELS]
-    content = pictures.sheet(
-        [display.tiles(encoded[np.flatnonzero(labels == one)[:ACROSS]]) for one in shown]
-    )
+    lines = [display.tiles(encoded[np.flatnonzero(labels == one)[:ACROSS]]) for one in shown]
     caption = (
         f"New images, each from its own chain with the label on the left held fixed. {means} They should "
         f"look like their label and differ from each other.{first_of(len(shown), len(names), 'labels')}"
     )
-    return Picture("samples.png", "Samples by label", caption, content, list(map(shortened, shown)))
+    return Picture(
+        "samples.png", "Samples by label", caption, pictures.sheet(lines), [*map(shortened, shown)]
+    )
 
 
 def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> Picture:

@@ -46,16 +46,11 @@ class Checkpoints(Callback):
         tensors = loop.model.state_dict(prefix="model/")
         if not loop.is_finished:
             tensors |= loop.learning_state() | prefixed("best/", loop.best_parameters)
-            tensors |= {
-                f"random{rank}": own for rank, own in enumerate(ranks.gather(loop.generator.get_state()))
-            }
-        facts = {name: getattr(loop, name) for name in _COUNTERS} | {
-            "stage": loop.session.stage,
-            "finished": loop.is_finished,
-            "processes": ranks.size,
-            "device": loop.generator.device.type,
-            "data": self.data,
-        }
+            streams = ranks.gather(loop.generator.get_state())
+            tensors |= {f"random{rank}": stream for rank, stream in enumerate(streams)}
+        facts = {name: getattr(loop, name) for name in _COUNTERS} | {"finished": loop.is_finished}
+        facts |= {"stage": loop.session.stage, "data": self.data}
+        facts |= {"processes": ranks.size, "device": loop.generator.device.type}
         ranks.from_first(lambda: write_tensors(self._path(loop), "checkpoint", tensors, facts))
         self._next_save = start + (time.monotonic() - start) / _SAVING_SHARE
 
@@ -64,9 +59,7 @@ def _restore(loop: Loop, tensors: dict[str, Tensor], facts: dict[str, Any]) -> N
     try:
         loop.model.load_state_dict(under("model/", tensors))
     except RuntimeError as error:
-        raise DBNError(
-            "The checkpoint is of another model. Has the data changed since it was made?"
-        ) from error
+        raise DBNError("The checkpoint is of another model. Has the data changed since?") from error
     vars(loop).update({name: facts[name] for name in _COUNTERS}, is_finished=facts["finished"])
     for record in loop.records:
         loop.session.record(record)

@@ -11,13 +11,7 @@ from torch import Tensor
 from dbn.data.batches import Examples
 from dbn.files import read_tensors
 
-_CHAINS = {
-    "visible": "visible",
-    "hidden": "hidden",
-    "odd": "hidden",
-    "ladder": "ladder",
-    "swap_rates": "swap_rates",
-}
+_CHAINS = {name: name for name in ("visible", "hidden", "ladder", "swap_rates")} | {"odd": "hidden"}
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -150,7 +150,7 @@ def test_unknown_users_and_items(fitted):
         ({"data.test_fraction": 0.99}, "no rows to train on"),
         ({"stages": ["evaluate"]}, "put pretrain before it"),
         ({"stages": ["pretrain", "sample"]}, "pretrain, evaluate"),
-        ({"evaluate.split": "test"}, "split is test, but there are no such rows"),
+        ({"evaluate.split": "test"}, "no test rows"),
         ({"pretrain.patience": 2, "data.valid_fraction": 0}, "needs validation"),
     ],
 )

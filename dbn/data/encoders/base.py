@@ -35,6 +35,11 @@ class Encoder(ABC):
         return sum(block["size"] for block in self.units)
 
     @property
+    def width(self) -> int:
+        """The number of raw input columns."""
+        return self.size
+
+    @property
     def image_shape(self) -> tuple[int, ...] | None:
         return None
 

@@ -13,7 +13,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, sign, value = assignment.partition("=")
         if not sign or not key.strip():
             raise DBNError(f"{assignment!r} is not an override. Write KEY=VALUE, such as pretrain.epochs=5.")
-        overrides[key.strip()] = parse_yaml(value, f"The value of {key}")
+        overrides[key.strip()] = parse_yaml(value, f"The value of {key}", key.strip())
     return overrides
 
 
@@ -51,17 +51,14 @@ def apply_override(config: dict[str, Any], key: str, value: Any, stage_names: li
     if path[0] != "stages" or len(path) == 1 or not isinstance(stages, list):
         if len(path) > 1 and path[0] not in ("data", "model", "stages"):
             close = get_close_matches(path[0], ["data", "model", *stage_names], 1)
-            raise DBNError(
-                f"{key}: unknown key {path[0]!r}." + (f" Did you mean {close[0]}?" if close else "")
-            )
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise DBNError(f"{key}: unknown key {path[0]!r}.{hint}")
         return _replaced(config, path, value, key)
     names = [next(iter(stage), None) if isinstance(stage, dict) else None for stage in stages]
     _, which, *rest = path
     chosen = [index for index, name in enumerate(names) if which in (name, str(index))]
     if not chosen:
-        raise DBNError(
-            f"{key}: this config has no stage {which}. Its stages are {', '.join(map(str, names))}."
-        )
+        raise DBNError(f"{key}: this config has no stage {which}, only {', '.join(map(str, names))}.")
     for index in chosen:
         inner = rest[1:] if rest[:1] == [names[index]] else rest
         stages = _replaced(stages, [str(index), str(names[index]), *inner], value, key)

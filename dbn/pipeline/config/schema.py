@@ -1,6 +1,5 @@
 """The YAML schema, and the order that stages may take."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -46,12 +45,9 @@ class Config(Settings):
     @property
     def stage_titles(self) -> list[str]:
         """The names, with a number on each repeat."""
-        seen: Counter[str] = Counter()
-        titles = []
-        for name in self.stage_names:
-            seen[name] += 1
-            titles.append(name if seen[name] == 1 else f"{name} {seen[name]}")
-        return titles
+        names = self.stage_names
+        counts = [names[:place].count(name) for place, name in enumerate(names, 1)]
+        return [f"{name} {count}" if count > 1 else name for name, count in zip(names, counts, strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data with every setting, which `build_config` reads back."""
@@ -87,9 +83,7 @@ def _task_of(data: Any) -> Any:
 def build_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> Config:
     """Validate plain data, as YAML gives it, with the default stages and the overrides put in."""
     if not isinstance(raw, Mapping):
-        raise DBNError(
-            "A config is a mapping with keys such as data, model and stages. See `dbn recipes digits`."
-        )
+        raise DBNError("A config is a mapping with keys such as data and stages. See `dbn recipes digits`.")
     plain = {key: value for key, value in raw.items() if value is not None}
     # Changes to the data come first, since the task and the default stages depend on them.
     on_data = {key: value for key, value in (overrides or {}).items() if key.startswith("data")}
@@ -128,18 +122,14 @@ def _anchored(config: Config, folder: Path, overrides: Mapping[str, Any]) -> Con
     return config.model_copy(update=changes)
 
 
-def _read_config(source: str | Path | Mapping[str, Any]) -> tuple[Any, Path]:
-    """The plain data of a file, a recipe or a mapping, and the folder that its paths start at."""
-    if isinstance(source, Mapping):
-        return source, Path.cwd()
-    path = Path(source).expanduser()
-    if path.is_file():
-        if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz"):
-            raise DBNError(f"{path} is data, not a config. Write one with: dbn init {path} --out config.yaml")
-        return read_yaml(path), path.parent
-    return read_yaml(find_recipe(str(source))), Path.cwd()
-
-
 def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
-    raw, folder = _read_config(source)
+    """`source` is a mapping, a file, or the name of a recipe."""
+    if isinstance(source, Mapping):
+        raw, folder = source, Path.cwd()
+    elif not (path := Path(source).expanduser()).is_file():
+        raw, folder = read_yaml(find_recipe(str(source))), Path.cwd()
+    elif path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz"):
+        raise DBNError(f"{path} is data, not a config. Write one with: dbn init {path} --out config.yaml")
+    else:
+        raw, folder = read_yaml(path), path.parent
     return _anchored(build_config(raw, overrides), folder, overrides or {})

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -16,6 +16,10 @@ _NAMING_KEYS = {"target", "user", "item", "rating", "time", "series", "weight", 
 _TAG = "tag:yaml.org,2002:"
 
 
+def _refuse(problem: str, place: Any = None) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=place)
+
+
 class _Loader(yaml.SafeLoader):
     def __init__(self, text: str, key: str) -> None:
         super().__init__(text)
@@ -24,9 +28,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._path.append(index.value if isinstance(index, yaml.ScalarNode) else "")
         if len(self._path) > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(
-                problem=f"it nests deeper than {MAX_DEPTH}", problem_mark=self.get_mark()
-            )
+            _refuse(f"it nests deeper than {MAX_DEPTH}", self.get_mark())
         self._is_key = isinstance(parent, yaml.MappingNode) and index is None
         node = super().compose_node(parent, index)
         self._path.pop()
@@ -51,12 +53,10 @@ class _Loader(yaml.SafeLoader):
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key {key.value!r} is repeated"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                _refuse(f"the key {key.value!r} is repeated", key.start_mark)
+            seen.add(key.value)
         return node
 
     def construct_document(self, node: Any) -> Any:
@@ -64,7 +64,7 @@ class _Loader(yaml.SafeLoader):
         waiting, count = [node], 0
         while waiting:
             if (count := count + 1) + len(waiting) > MAX_VALUES:
-                raise yaml.MarkedYAMLError(problem=f"it holds more than {MAX_VALUES:,} values")
+                _refuse(f"it holds more than {MAX_VALUES:,} values")
             current = waiting.pop()
             if isinstance(current, yaml.MappingNode):
                 waiting += [part for pair in current.value for part in pair]
@@ -78,10 +78,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 # YAML 1.1 reads 1e-3 as text, and 010 as 8; a config means neither.
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        _TAG + "float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
-    )
+_EXPONENT = re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$")
+yaml.add_implicit_resolver(_TAG + "float", _EXPONENT, list("-+0123456789"), _Loader, _Dumper)
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 
 
@@ -106,9 +104,7 @@ def parse_yaml(text: str, origin: str, key: str = "") -> Any:
 
 def read_yaml(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
-        raise DBNError(
-            f"{path} is larger than 1 MB, the limit for a config. Is it a data file? See `dbn init`."
-        )
+        raise DBNError(f"{path} is larger than 1 MB, the limit for a config. Is it data? See `dbn init`.")
     try:
         return parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError as error:

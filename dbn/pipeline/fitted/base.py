@@ -1,5 +1,6 @@
 """What every trained run has: its config, its results, and a digest of its data."""
 
+from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,12 +28,7 @@ class Trained:
     @property
     def facts(self) -> dict[str, Any]:
         """For the model file."""
-        return {
-            "written_by": __version__,
-            "config": self.config,
-            "results": self.results,
-            "digest": self.digest,
-        }
+        return {"written_by": __version__} | self.from_facts(vars(self))
 
     @staticmethod
     def from_facts(facts: dict[str, Any]) -> dict[str, Any]:
@@ -40,18 +36,14 @@ class Trained:
 
     def stage_settings(self, name: str, **changes: Any) -> dict[str, Any]:
         """The settings of the run's last stage of that name, with the changes that are not None."""
-        own: dict[str, Any] = next(
-            (stage[name] for stage in reversed(self.config["stages"]) if name in stage), {}
-        )
+        own = ChainMap(*reversed(self.config["stages"])).get(name, {})
         return own | {key: value for key, value in as_yaml_gives(changes).items() if value is not None}
 
     def own_split(self, splits: Splits, split: str) -> tuple[str, Dataset]:
         """`chosen_split` of the run's data, read again. Rows that it trained on must not pass for test rows."""
         (name, dataset), digest = chosen_split(splits, split), splits.digest()
         if self.digest is None:
-            warn(
-                "This run is too old to know whether its data has changed. If it has, these figures are wrong."
-            )
+            warn("This run is too old to know whether its data has changed. If so, these figures are wrong.")
         elif digest[name] != self.digest.get(name):
             raise DBNError(
                 f"The data has changed since this run was trained, so its {name} rows cannot be found again. "
@@ -66,6 +58,4 @@ def chosen_split(splits: Splits, split: str) -> tuple[str, Dataset]:
     for name in ("test", "valid", "train") if split == "auto" else (split,):
         if (dataset := getattr(splits, name)) is not None:
             return name, dataset
-    raise DBNError(
-        f"evaluate.split is {split}, but there are no such rows. Set data.{split} or data.{split}_fraction."
-    )
+    raise DBNError(f"There are no {split} rows for evaluate.split. Set data.{split} or {split}_fraction.")

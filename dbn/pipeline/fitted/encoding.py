@@ -47,20 +47,15 @@ def training_data(
         if target is not None:
             targets = torch.cat([_targets(part, target) for part in parts]).to(device, torch.float32)
         if any(part.weights is not None for part in parts):
-            given = np.concatenate(
-                [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
-            )
-            weights = torch.tensor(given, dtype=torch.float32).to(device)
+            given = [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
+            weights = torch.tensor(np.concatenate(given), dtype=torch.float32).to(device)
         return Examples(rows, targets, weights)
 
-    return TrainingData(
-        examples(splits.train, splits.unlabeled), examples(splits.valid) if splits.valid else None
-    )
+    valid = examples(splits.valid) if splits.valid else None
+    return TrainingData(examples(splits.train, splits.unlabeled), valid)
 
 
 def _targets(dataset: Dataset, target: TargetEncoder) -> Tensor:
-    return (
-        torch.full((len(dataset), target.size), math.nan)
-        if dataset.targets is None
-        else target.encode(dataset.targets)
-    )
+    if dataset.targets is None:
+        return torch.full((len(dataset), target.size), math.nan)
+    return target.encode(dataset.targets)

@@ -17,6 +17,7 @@ from dbn.pipeline.fitted.parts import Parts
 from dbn.randomness import subsample
 from dbn.ranks import ALONE, Ranks
 from dbn.settings import Count
+from dbn.training.session import Record
 
 _MOST_LIKELIHOOD_VALUES = 2**25
 NO_FIRST_RBM = "evaluate.first_rbm needs a stack of two or more RBMs, before any updown or dbm stage."
@@ -33,9 +34,11 @@ class EvaluateSettings(LikelihoodSettings):
     """Also give the likelihood of a deep belief network's first RBM alone, before any up-down."""
 
 
-def prediction_scores(
-    outputs: Tensor, truth: Tensor, target: TargetEncoder, weights: Any = None
-) -> dict[str, Any]:
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def prediction_scores(outputs: Tensor, truth: Tensor, target: TargetEncoder, weights: Any = None) -> Record:
     """`truth` is encoded, and has no gaps. Every figure but a count of rows heeds the rows' `weights`."""
     average = partial(np.average, axis=0, weights=weights)
     if target.classes is None:
@@ -52,12 +55,7 @@ def prediction_scores(
     sums = ((actual, None), (actual, mass), (predicted, mass), (actual, mass * (predicted == actual)))
     counts = (np.bincount(labels, each, target.size).tolist() for labels, each in sums)
     by_class = [
-        {
-            "label": label,
-            "rows": rows,
-            "recall": hits / own if own else None,
-            "precision": hits / said if said else None,
-        }
+        {"label": label, "rows": rows, "recall": _share(hits, own), "precision": _share(hits, said)}
         for label, rows, own, said, hits in zip(target.classes.tolist(), *counts, strict=True)
     ]
     return {"error": float(average(predicted != actual)), "by_class": by_class}
@@ -77,7 +75,7 @@ def _predictions(fitted: Parts, rows: Rows, dataset: Dataset) -> dict[str, Any]:
     scores = scored(fitted.outputs(rows))
     main = "rmse" if target.classes is None else "error"
     scores["predicted_by"] = "label units" if fitted.network is None else "fine-tuned network"
-    if fitted.network is not None and fitted.model.classes and fitted.is_generative:
+    if fitted.network is not None and fitted.has_trained_labels:
         scores["error_of_label_units"] = scored(fitted.outputs(rows, None))[main]
     if fitted.scratch_network is not None:
         scores[f"{main}_without_pretraining"] = scored(fitted.outputs(rows, "scratch_network"))[main]
@@ -85,13 +83,8 @@ def _predictions(fitted: Parts, rows: Rows, dataset: Dataset) -> dict[str, Any]:
 
 
 def _likelihoods(
-    fitted: Parts,
-    rows: Rows,
-    dataset: Dataset,
-    settings: EvaluateSettings,
-    generator: Generator,
-    ranks: Ranks,
-) -> dict[str, Any]:
+    fitted: Parts, rows: Rows, dataset: Dataset, settings: EvaluateSettings, stream: Generator, ranks: Ranks
+) -> Record:
     count = min(len(rows), settings.likelihood_rows, max(100, _MOST_LIKELIHOOD_VALUES // rows.width))
     chosen = subsample(len(rows), count)
     values, dataset = rows.take(chosen), dataset.subset(chosen.numpy())
@@ -108,7 +101,7 @@ def _likelihoods(
     for key, subject in models.items():
         own = settings if subject is model else settings.model_copy(update={"method": "auto"})
         try:
-            estimate = estimate_likelihood(subject, values, own, generator, ranks, weights)
+            estimate = estimate_likelihood(subject, values, own, stream, ranks, weights)
         except DBNError as error:
             if settings.method != "auto":
                 raise
@@ -132,7 +125,8 @@ def evaluate(
     rows = fitted.rows_of(dataset)
     results: dict[str, Any] = {"rows": len(rows)} | _predictions(fitted, rows, dataset)
     if (coder := fitted.autoencoder) is not None:
-        results["squared_error"] = rows.squared_error(partial(coder.reconstruct, fitted.model))
+        errors = fitted.over(rows, lambda x: (coder.reconstruct(fitted.model, x) - x).square().nansum(1))
+        results["squared_error"] = float(np.average(errors.double().numpy(), weights=dataset.weights))
     if settings.likelihood and fitted.is_generative:
         results |= _likelihoods(fitted, rows, dataset, settings, generator, ranks)
     return results
@@ -147,9 +141,8 @@ def _likelihood_line(name: str, estimate: dict[str, Any], rows: int) -> str:
         notes.append(f"gaps and unseen categories in {incomplete:,} rows are summed out, which raises it")
     if reverse := estimate.get("reverse"):
         notes.append(f"reverse AIS gives {reverse['value']:.2f}")
-    return (
-        f"{name}: {estimate['value']:.2f}{error} nats a row ({'; '.join(dict.fromkeys(filter(None, notes)))})"
-    )
+    details = "; ".join(dict.fromkeys(filter(None, notes)))
+    return f"{name}: {estimate['value']:.2f}{error} nats a row ({details})"
 
 
 def summary_lines(results: dict[str, Any]) -> list[str]:

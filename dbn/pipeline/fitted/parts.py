@@ -12,18 +12,10 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from dbn.data import (
-    Dataset,
-    DataSettings,
-    Encoder,
-    Rows,
-    TargetEncoder,
-    as_dataset,
-    encoder_from_dict,
-    read_dataset,
-)
+from dbn.data import Dataset, DataSettings, Encoder, Rows, TargetEncoder, as_dataset, encoder_from_dict
+from dbn.data.roles import for_new_rows
 from dbn.data.rows import joined
-from dbn.data.sources import series_windows
+from dbn.data.sources import read_dataset
 from dbn.errors import DBNError, warn
 from dbn.models import Generative
 from dbn.models.autoencoder import Autoencoder
@@ -48,14 +40,13 @@ class Parts(Trained):
     network: Network | None = None
     scratch_network: Network | None = None
     autoencoder: Autoencoder | None = None
+    has_new_labels: bool = False
+    """Whether label units were added to an inherited model, and have not been trained yet."""
 
     def __repr__(self) -> str:
         sizes = "-".join(str(units.size) for units in self.model.layer_units)
-        parts = [
-            f"{type(self.model).__name__} {sizes}",
-            *(n for n in ("network", "autoencoder") if getattr(self, n)),
-        ]
-        return f"<Fitted {', '.join(parts)}>"
+        unrolled = "".join(f", {name}" for name in ("network", "autoencoder") if getattr(self, name))
+        return f"<Fitted {type(self.model).__name__} {sizes}{unrolled}>"
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -65,10 +56,7 @@ class Parts(Trained):
     @property
     def query_settings(self) -> DataSettings:
         """For new rows, which may lack the target: its position would then name an input."""
-        settings = self.data_settings
-        if settings.target is None or self.target is None:
-            return settings
-        return settings.model_copy(update={"target": list(self.target.names)})
+        return for_new_rows(self.data_settings, self.target)
 
     def _is_series(self, data: Any) -> bool:
         if not (self.config["data"].get("window") and isinstance(data, pd.DataFrame | pd.Series)):
@@ -76,18 +64,23 @@ class Parts(Trained):
         return not any(str(name).endswith("[t]") for name in pd.DataFrame(data).columns)
 
     @property
+    def has_trained_labels(self) -> bool:
+        return bool(self.model.classes) and self.is_generative and not self.has_new_labels
+
+    @property
     def can_predict(self) -> bool:
-        return self.network is not None or bool(self.model.classes and self.is_generative)
+        return self.network is not None or self.has_trained_labels
 
     def dataset_of(self, data: Any, targets: Any = None) -> Dataset:
-        if isinstance(data, str | Path):
-            data = read_dataset(data, self.query_settings)
-        elif targets is None and self._is_series(data):
-            data = series_windows(pd.DataFrame(data), self.query_settings)
-        if isinstance(data, pd.DataFrame) and targets is None and self.target:
-            names = self.target.names
+        """The rows, read as the training rows were. Only a file or a series is cut into windows."""
+        if isinstance(data, Dataset):
+            return as_dataset(data, targets)
+        settings, names = self.query_settings, self.target.names if self.target else None
+        if not (isinstance(data, str | Path) or (targets is None and self._is_series(data))):
+            settings = settings.model_copy(update={"window": None})
+        if targets is None and names and not settings.targets and isinstance(data, pd.DataFrame):
             targets = data[names] if set(names) <= set(data.columns) else None
-        return as_dataset(data, targets)
+        return as_dataset(read_dataset(data, settings, width=self.encoder.width), targets)
 
     def rows_of(self, data: Any) -> Rows:
         binarize, device = self.config["data"]["binarize"], self.model.reference.device
@@ -116,13 +109,9 @@ class Parts(Trained):
     def outputs(self, rows: Rows, source: str | None = "network") -> Tensor:
         """Class probabilities or standardised targets, from the network named `source` or the label units."""
         if not self.can_predict:
-            raise DBNError(
-                "This run cannot predict. Train with a target and a finetune stage, or with `labels: true` "
-                "under `model`."
-            )
+            raise DBNError("This run cannot predict. Train with a target, and finetune or model.labels.")
         if rows.has_gaps and (blank := int(self.over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
-            message = f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses."
-            warn(message)
+            warn(f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses.")
         network = source and getattr(self, source)
         if not network:
             return self.over(rows, self.model.predict_proba)
@@ -136,16 +125,14 @@ class Parts(Trained):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no training rows, and opens without a GPU."""
-        return (
-            vars(self)
-            | {name: copy.deepcopy(part).cpu() for name, part in self._modules.items()}
-            | {"sources": None}
-        )
+        on_cpu = {name: copy.deepcopy(part).cpu() for name, part in self._modules.items()}
+        return vars(self) | on_cpu | {"sources": None}
 
     def save(self, path: str | Path) -> None:
         """Write one .safetensors file, which `dbn.load` opens."""
         encoders = {"encoder": self.encoder.to_dict(), "target": self.target and self.target.to_dict()}
-        write_parts(path, self._modules, self.facts | encoders | {"is_generative": self.is_generative})
+        flags = {"is_generative": self.is_generative, "has_new_labels": self.has_new_labels}
+        write_parts(path, self._modules, self.facts | encoders | flags)
 
     @classmethod
     def restored(cls, tensors: dict[str, Tensor], facts: dict[str, Any]) -> Self:
@@ -153,6 +140,7 @@ class Parts(Trained):
             encoder=encoder_from_dict(facts["encoder"]),
             target=facts["target"] and TargetEncoder.from_dict(facts["target"]),
             is_generative=facts["is_generative"],
+            has_new_labels=facts.get("has_new_labels", False),
             **cls.from_facts(facts),
             **{name: rebuild(name, tensors, facts) for name in facts["parts"]},
         )

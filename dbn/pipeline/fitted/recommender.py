@@ -62,9 +62,8 @@ class Recommender(Trained):
             return Matrix.of(_places(users, table["user"]), _places(items, table["item"]), levels, len(users))
 
         system = System.untrained(by_user(train, scale.nearest(ratings)), len(items), scale, **model)
-        return cls(
-            users, items, system, by_user(whole, torch.zeros(len(whole), dtype=torch.int64)), config=config
-        )
+        seen = by_user(whole, torch.zeros(len(whole), dtype=torch.int64))
+        return cls(users, items, system, seen, config=config)
 
     def to(self, device: torch.device) -> "Recommender":
         self.system, self.seen = self.system.to(device), self.seen.to(device)
@@ -92,11 +91,9 @@ class Recommender(Trained):
     encode = explain = describe_units = associations = to_sequential = _refuse
 
     def coded(self, table: pd.DataFrame) -> Coded:
-        device = self.system.device
         ratings = table["rating"].to_numpy() if "rating" in table else np.full(len(table), np.nan)
-        return Coded(
-            _places(self.users, table["user"], device), _places(self.items, table["item"], device), ratings
-        )
+        users = _places(self.users, table["user"], self.system.device)
+        return Coded(users, _places(self.items, table["item"], users.device), ratings)
 
     def predict(self, pairs: Any) -> np.ndarray:
         """The expected rating for each row of a table of users and items."""
@@ -114,9 +111,8 @@ class Recommender(Trained):
                 f"Pairs with an unknown user or item ({len(unknown):,} of {len(table):,}), such as "
                 f"{listed(unknown.iloc[0])}, get the mean rating plus the bias of the known side."
             )
-        return table.assign(rating=self.system.predict(coded)).set_axis(
-            rating_columns(self.data_settings).names, axis=1
-        )
+        names = rating_columns(self.data_settings).names
+        return table.assign(rating=self.system.predict(coded)).set_axis(names, axis=1)
 
     @plain_modes()
     def recommend(self, user: Any = None, n: int = 10, *, ratings: Any = None) -> pd.DataFrame:
@@ -150,9 +146,7 @@ class Recommender(Trained):
         data, scale, device = self.data_settings, self.system.scale, self.system.device
         columns = rating_columns(data)
         if isinstance(ratings, Mapping | pd.Series):
-            ratings = pd.DataFrame(
-                list(ratings.items()), columns=[columns.item, columns.rating], dtype=object
-            )
+            ratings = pd.DataFrame([*ratings.items()], columns=[columns.item, columns.rating], dtype=object)
         elif isinstance(ratings, Iterable) and not isinstance(ratings, str | pd.DataFrame):
             if columns.rating is not None:
                 raise DBNError("This run needs a rating for each item. Give a dict from items to ratings.")
@@ -162,10 +156,8 @@ class Recommender(Trained):
         items = _places(self.items, table["item"], device)
         unknown = table["item"][(items < 0).cpu().numpy()]
         if len(unknown) == len(table):
-            raise DBNError(
-                f"This run knows none of the items {listed(unknown)}; "
-                f"its ids look like {listed(self.items[:3])}."
-            )
+            known = listed(self.items[:3])
+            raise DBNError(f"This run knows none of the items {listed(unknown)}; its ids look like {known}.")
         if len(unknown):
             warn(f"Unknown items are left out: {listed(unknown)}.")
         levels = scale.nearest(table["rating"].to_numpy()).to(device)
@@ -179,9 +171,8 @@ class Recommender(Trained):
         """
         settings, label = validated(RatingsEvaluate, self.stage_settings("evaluate", **changes)), {}
         if data is None:
-            split, dataset = self.own_split(
-                rating_splits(self.data_settings, self.config["seed"])[0], settings.split
-            )
+            splits, _ = rating_splits(self.data_settings, self.config["seed"])
+            split, dataset = self.own_split(splits, settings.split)
             label, table = {"split": split}, dataset.inputs
         else:
             table = read_ratings(data, self.data_settings)
@@ -189,9 +180,8 @@ class Recommender(Trained):
 
     def _untrained_on(self, coded: Coded) -> Coded:
         history, width = self.system.history, len(self.items)
-        trained = coded.is_known & torch.isin(
-            coded.users * width + coded.items, history.rows * width + history.columns
-        )
+        pairs = coded.users * width + coded.items
+        trained = coded.is_known & torch.isin(pairs, history.rows * width + history.columns)
         if trained.all():
             raise DBNError("The model was trained on every one of these pairs. Give held-out ratings.")
         if trained.any():

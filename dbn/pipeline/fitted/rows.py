@@ -1,6 +1,6 @@
 """A trained model that takes raw data."""
 
-from pathlib import Path
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,19 +8,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from dbn.data import (
-    Rows,
-    load_splits,
-)
-from dbn.data.cells import listed
+from dbn.data import load_splits
+from dbn.data.cells import listed, with_gaps
 from dbn.data.encoders.unseen import score_rows
 from dbn.errors import DBNError, warn
 from dbn.inference.conditional import complete
+from dbn.inference.explanations import active_units, associations, unit_preferences
 from dbn.inference.inputs import as_deep
 from dbn.inference.scores import row_scores
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
-from dbn.pipeline.fitted import explanations
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
 from dbn.pipeline.fitted.parts import Parts
 from dbn.settings import Auto, Count, Settings
@@ -108,19 +105,13 @@ class Fitted(Parts):
         means in place of drawn states; by default it does if the training data was grey, as means are.
         """
         means = self.model.bottom.saw_grey() if means is None else means
-        encoded = self.sample_encoded(
-            n, label, means, seed, steps=steps, temperatures=temperatures, method=method
-        )
-        return self.encoder.decode(encoded, drawn=not means)
+        chain = {"steps": steps, "temperatures": temperatures, "method": method}
+        return self.encoder.decode(self.sample_encoded(n, label, means, seed, **chain), drawn=not means)
 
     def score_samples(self, data: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
         self.require_generative("score rows")
-        dataset = self.dataset_of(data)
-
-        def score(rows: Rows) -> Tensor:
-            return self.over(rows, lambda chunk: row_scores(self.model, chunk))
-
+        dataset, score = self.dataset_of(data), partial(self.over, function=partial(row_scores, self.model))
         return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
 
     def impute(self, data: Any, *, draws: int | None = None, seed: int | None = 0) -> Any:
@@ -131,19 +122,18 @@ class Fitted(Parts):
         self.require_generative("fill gaps")
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
-        inputs = (
-            self.dataset_of(data).inputs if isinstance(data, str | Path) or self._is_series(data) else data
-        )
+        if not isinstance(data, pd.DataFrame) or self._is_series(data):
+            data = self.dataset_of(data).inputs
+        elif (gaps := self.data_settings.gaps) is not None:
+            data = with_gaps(data, gaps)
         generator = self.generator(seed, "impute")
 
         def filled(chunk: Tensor) -> Tensor:
             completed = complete(self.model, chunk, draws=draws, generator=generator)
             return completed[:, None] if draws is None else completed.transpose(0, 1)
 
-        copies = [
-            self.encoder.fill(inputs, one, drawn=draws is not None)
-            for one in self.over(self.rows_of(inputs), filled).unbind(1)
-        ]
+        fillings = self.over(self.rows_of(data), filled).unbind(1)
+        copies = [self.encoder.fill(data, one, drawn=draws is not None) for one in fillings]
         return copies[0] if draws is None else copies
 
     @plain_modes()
@@ -153,36 +143,42 @@ class Fitted(Parts):
         The keywords are those of the `evaluate` stage.
         """
         chosen = validated(EvaluateSettings, self.stage_settings("evaluate", **settings))
+        results: dict[str, Any] = {}
         if data is None:
-            split, dataset = self.own_split(
-                load_splits(self.data_settings, seed=self.config["seed"]), chosen.split
-            )
-            results: dict[str, Any] = {"split": split}
+            splits = load_splits(self.data_settings, seed=self.config["seed"])
+            results["split"], dataset = self.own_split(splits, chosen.split)
         else:
-            results, dataset = {}, self.dataset_of(data, targets)
+            dataset = self.dataset_of(data, targets)
         results |= evaluate(self, dataset, chosen, self.generator(self.config["seed"], "evaluate"))
         if self.can_predict and self.target and "predicted_by" not in results:
-            message = f"No row has a value of {listed(self.target.names)}, so predictions are not measured."
-            warn(message)
+            warn(f"No row has a value of {listed(self.target.names)}, so predictions are not measured.")
         return results
 
     @plain_modes()
     def explain(self, data: Any, *, layer: int = 1, top: int = 5) -> pd.DataFrame:
         """The `top` hidden units that each row switches on. `describe_units` says what they stand for."""
         self.require_generative("explain rows")
-        return explanations.explain_rows(self.model, self.rows_of(data), layer, top)
+        parts = [active_units(self.model, rows, layer=layer, top=top) for rows in self.rows_of(data).chunks()]
+        units = torch.cat([part.units for part in parts]).cpu().numpy()
+        activities = torch.cat([part.activities for part in parts]).cpu().numpy()
+        row = np.arange(len(units)).repeat(units.shape[1])
+        return pd.DataFrame({"row": row, "unit": units.ravel(), "activity": activities.ravel()})
 
     @plain_modes()
     def describe_units(self, data: Any, *, layer: int = 1, top: int = 5) -> pd.DataFrame:
         """For each hidden unit, the inputs that it answers to and the rows of `data` that excite it most."""
         self.require_generative("describe hidden units")
-        return explanations.describe_units(self.model, self.encoder, self.rows_of(data), layer, top)
+        found = unit_preferences(self.model, self.rows_of(data).tensor(), layer=layer, top=top)
+        inputs = found.inputs_in_words(self.encoder.names)
+        return pd.DataFrame({"unit": np.arange(len(inputs)), "inputs": inputs, "rows": found.rows.tolist()})
 
     @plain_modes()
     def associations(self, *, seed: int | None = 0) -> pd.DataFrame:
         """The correlations between the visible variables under the model's own distribution."""
         self.require_generative("give associations")
-        return explanations.association_table(self.model, self.encoder, self.generator(seed, "associations"))
+        found = associations(self.model, generator=self.generator(seed, "associations"))
+        names = pd.Index(self.encoder.names)[found.columns.tolist()]
+        return pd.DataFrame(found.correlations.cpu().numpy(), index=names, columns=names)
 
     def to_sequential(self, *, finetuned: bool | None = None) -> nn.Sequential:
         """Plain torch.nn layers on the CPU that take `encode(data)`.

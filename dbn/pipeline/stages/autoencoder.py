@@ -30,7 +30,5 @@ class AutoencoderStage(LoopSettings, RowsStage):
         assert fitted.autoencoder is not None
         seed = task.session.shared_generator("report", "pca").initial_seed() % 2**32
         rows, colors = fitted.rows_of(dataset), target_colors(dataset.targets, task.config.data.task)
-        for block in codes(
-            fitted.autoencoder, fitted.model, task.data.train.inputs, rows, split, colors, seed
-        ):
-            yield "Codes", block
+        blocks = codes(fitted.autoencoder, fitted.model, task.data.train.inputs, rows, split, colors, seed)
+        return (("Codes", block) for block in blocks)

@@ -1,6 +1,5 @@
 """The `dbm` stage."""
 
-from dbn.errors import DBNError
 from dbn.inference.inputs import as_deep
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
@@ -16,15 +15,7 @@ class JointStage(JointSettings, RowsStage):
 
     def check(self, task: RowsTask, before: list[str]) -> None:
         self.check_model(task.fitted.model, task.data)
-        if (
-            task.classes
-            and task.start
-            and not task.start.model.classes
-            and before
-            and self.name not in before
-        ):
-            raise DBNError("it must come first, since nothing has trained the new label units before it.")
 
     def run(self, task: RowsTask, session: Session) -> None:
         train_jointly(as_deep(task.fitted.model), task.data, self, session)
-        task.fitted.is_generative = True
+        task.fitted.is_generative, task.fitted.has_new_labels = True, False

@@ -9,7 +9,6 @@ from dbn.pipeline.config.schema import Config
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.fitted.base import chosen_split
 from dbn.pipeline.fitted.evaluation import NO_FIRST_RBM, EvaluateSettings, evaluate
-from dbn.pipeline.tasks.base import record_evaluation
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
 from dbn.report.headline import cards, evaluations
@@ -37,12 +36,8 @@ class Evaluate(EvaluateSettings, RowsStage):
     def run(self, task: RowsTask, session: Session) -> None:
         (split, dataset), ranks = chosen_split(task.splits, self.split), session.ranks
         # The stream of `Fitted.evaluate`, so that it repeats these figures.
-        generator = task.fitted.generator(
-            session.seed, f"evaluate {ranks.rank}" if ranks.rank else "evaluate"
-        )
-        record_evaluation(
-            task, session, lambda: {"split": split} | evaluate(task.fitted, dataset, self, generator, ranks)
-        )
+        stream = task.fitted.generator(session.seed, f"evaluate {ranks.rank}" if ranks.rank else "evaluate")
+        task.record_evaluation(session, split, lambda: evaluate(task.fitted, dataset, self, stream, ranks))
 
     def report(self, task: RowsTask) -> Iterator[Section]:
         results = task.fitted.results

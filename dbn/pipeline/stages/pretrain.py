@@ -29,9 +29,8 @@ class Pretrain(PretrainSettings, RowsStage):
         # With no new layer to train, the inherited ones are trained further.
         task.kept %= len(task.stack)
         # Up-down makes a density of whatever it is given, and does best from sharp features.
-        for_features = "updown" in names or bool(
-            names & {"finetune", "autoencoder"} and "sample" not in names
-        )
+        is_unrolled = not names.isdisjoint({"finetune", "autoencoder"})
+        for_features = "updown" in names or (is_unrolled and "sample" not in names)
         roles: Any = {"classes": task.classes, "for_dbm": "dbm" in names, "for_features": for_features}
         pretrain(task.stack, task.data, self, session, kept=task.kept, **roles)
         if "dbm" in names:

@@ -41,28 +41,17 @@ class Sample(SampleSettings, RowsStage):
         counts = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
         options = self.model_dump(exclude={"n"}) | {"means": means, "generator": session.own_generator()}
         encoded = torch.cat([model.sample(n, label=label, **options) for label, n in counts])
-        task.samples, rows = (encoded, labels), fitted.encoder.decode(encoded, drawn=True)
+        names = None if labels is None or fitted.classes is None else fitted.classes[labels.numpy()]
+        task.samples, rows = (encoded, names), fitted.encoder.decode(encoded, drawn=True)
         if task.display.is_image:
-            write_bytes(
-                pictures.grid(task.display.tiles(at_most(encoded, _MOST_PICTURES))),
-                task.folder / "samples.png",
-            )
+            tiles = task.display.tiles(at_most(encoded, _MOST_PICTURES))
+            write_bytes(pictures.grid(tiles), task.folder / "samples.png")
         if task.display.is_image or (isinstance(rows, np.ndarray) and rows.shape[1] > _MOST_CSV_COLUMNS):
             write_values(rows, task.folder / "samples.npy")
             return
-        table = as_table(rows)
-        if labels is not None and fitted.target and fitted.classes is not None:
-            table = pd.concat(
-                [table, pd.Series(fitted.classes[labels.numpy()], name=fitted.target.names[0])], axis=1
-            )
-        write_values(table, task.folder / "samples.csv")
+        column = None if names is None else pd.Series(names, name=fitted.target and fitted.target.names[0])
+        write_values(pd.concat([as_table(rows), column], axis=1), task.folder / "samples.csv")
 
     def report(self, task: RowsTask) -> Iterator[Section]:
-        assert task.samples is not None
-        (encoded, labels), classes = task.samples, task.fitted.classes
-        yield (
-            "Samples",
-            drawn(
-                task.display, encoded, None if labels is None or classes is None else classes[labels.numpy()]
-            ),
-        )
+        if task.samples:
+            yield "Samples", drawn(task.display, *task.samples)

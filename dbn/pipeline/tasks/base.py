@@ -18,7 +18,7 @@ from dbn.report.headline import SPLITS
 from dbn.report.learning import learning_curves
 from dbn.report.page import Page
 from dbn.settings import Settings
-from dbn.training.session import Callback, Session
+from dbn.training.session import Callback, Record, Session
 
 _CHANGED = "The data has changed since this run began. Restore it, or start again with --overwrite."
 
@@ -38,15 +38,10 @@ class Task(Named, ABC):
     """Where the run is written, in the one process that writes it."""
 
     def __init__(
-        self,
-        config: Config,
-        session: Session,
-        splits: Splits | None = None,
-        start: Any = None,
-        earlier: Mapping[str, Any] = {},
+        self, config: Config, session: Session, splits: Any = None, start: Any = None, **earlier: Any
     ) -> None:
         self.config, self.session, self.start, self.earlier = config, session, start, earlier
-        self.splits = splits or self.load_splits()
+        self.splits: Splits = splits or self.load_splits()
         digest = None if splits else self.splits.digest()
         if earlier.get("digest", digest) != digest:
             raise DBNError(_CHANGED)
@@ -69,7 +64,6 @@ class Task(Named, ABC):
 
     def fingerprint(self) -> str | None:
         """What checkpoints of format 1 knew the training data by."""
-        return None
 
     @abstractmethod
     def introduction(self) -> str:
@@ -91,16 +85,20 @@ class Task(Named, ABC):
                 self.fitted.save(folder / MODEL_FILE)
         return self.fitted
 
+    def record_evaluation(self, session: Session, split: str, evaluate: Callable[[], Record]) -> None:
+        started = time.monotonic()
+        self.fitted.results[session.stage] = results = {"split": split} | evaluate()
+        session.record({"stage": session.stage, "seconds": round(time.monotonic() - started, 2)} | results)
+
     def write_report(self, folder: RunFolder, warned: list[str]) -> None:
         """Only the first process comes here, so nothing in it may wait for the others."""
         # Rows are encoded again here, and the stages have already said what is odd about them.
         with caught_warnings(silent=True):
+            last_stages = {stage.name: stage for stage in self.config.stages}.values()
+            sections = [section for stage in last_stages for section in stage.report(self)]
             page = self.page()
-            overview, page.sections = page.sections, {}
-            for stage in {stage.name: stage for stage in self.config.stages}.values():
-                page.add(stage.report(self))
-        page.add((title, block) for title, blocks in overview.items() for block in blocks)
-        page.add(("Learning", block) for block in learning_curves(self.session.history))
+        curves = [("Learning", block) for block in learning_curves(self.session.history)]
+        page.blocks = [*sections, *page.blocks, *curves]
         for warning in page.warnings:
             warn(warning)
         page.warnings = list(dict.fromkeys(warned))
@@ -110,9 +108,3 @@ class Task(Named, ABC):
 
 def row_counts(splits: Splits, words: Mapping[str, str] = {}) -> str:
     return ", ".join(f"{len(rows):,} {words.get(name, name)}" for name, rows in vars(splits).items() if rows)
-
-
-def record_evaluation(task: Task, session: Session, evaluate: Callable[[], dict[str, Any]]) -> None:
-    started = time.monotonic()
-    task.fitted.results[session.stage] = results = evaluate()
-    session.record({"stage": session.stage, "seconds": round(time.monotonic() - started, 2)} | results)

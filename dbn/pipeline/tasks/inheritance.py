@@ -56,10 +56,8 @@ def is_same_target(theirs: TargetEncoder | None, ours: TargetEncoder | None) -> 
         return np.array_equal(theirs.classes, ours.classes)  # type: ignore[arg-type]
     if theirs.names != ours.names:
         return False
-    shift, stretch = (
-        np.subtract(ours.mean, theirs.mean) / theirs.scale,
-        np.log2(np.divide(ours.scale, theirs.scale)),
-    )
+    shift = np.subtract(ours.mean, theirs.mean) / theirs.scale
+    stretch = np.log2(np.divide(ours.scale, theirs.scale))
     return bool(np.abs([shift, stretch]).max() < 1)
 
 
@@ -70,11 +68,10 @@ def inherit_network(
     assert start.network is not None and start.target is not None
     stages, given = {stage.name: stage for stage in config.stages}, splits.train.targets
     is_renamed = given is not None and list(map(str, given.columns)) != start.target.names
+    retrains = stages.keys() & {"pretrain", "updown", "dbm"}
     if is_renamed or (target and not is_same_target(start.target, target)):
         reason = "this run has another target"
-    elif "finetune" in stages and (
-        stages.keys() & {"pretrain", "updown", "dbm"} or not stages["finetune"].pretrained
-    ):
+    elif "finetune" in stages and (retrains or not stages["finetune"].pretrained):
         reason = "this run's finetune stage starts from other weights"
     elif "dbm" in stages and any(start.network.feedback):
         reason = "it hears the DBM's mean field, which the dbm stage changes"
@@ -146,7 +143,5 @@ def inherit_dbm(
     if [units.spec() for units in hidden] != [units.spec() for units in source.layer_units[1:]]:
         raise DBNError("model.start_from: a DBM is taken over whole. Leave model.hidden out.")
     if (wants_labels or source.classes) and not same_labels:
-        raise DBNError(
-            "model.start_from: a DBM is taken over whole, so model.labels and the classes must match."
-        )
+        raise DBNError("model.start_from: a DBM is taken over whole, so model.labels and classes must match.")
     return copy.deepcopy(source)

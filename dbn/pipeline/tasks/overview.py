@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
+from torch import Generator, Tensor
 
 from dbn.data import Dataset, Splits
 from dbn.data.batches import TrainingData
@@ -30,6 +30,8 @@ _FEWEST_SAMPLES = 100
 _DIAGNOSED_ROWS, _PREDICTED_ROWS = 2000, 10_000
 # Multiplications for the samples behind histograms and associations: enough for 1,000 short chains.
 _PRODUCTS_A_WEIGHT, _LEAST_PRODUCTS, _MOST_PRODUCTS = 1e5, 5e9, 1e11
+Samples = tuple[Tensor, np.ndarray | None]
+"""The encoded rows of a `sample` stage, and the label that each was drawn with."""
 
 
 def shown_rows(fitted: Fitted, splits: Splits, *, labelled: bool = False) -> tuple[str, Dataset]:
@@ -49,34 +51,28 @@ class Overview:
     data: TrainingData
     session: Session
     display: Display
-    samples: tuple[Tensor, Tensor | None] | None
+    samples: Samples | None
 
     def page(self) -> Page:
-        fitted, table = self.fitted, self.fitted.encoder.describe()
-        page = Page(self._kind(), [str(units) for units in fitted.model.layer_units], fitted.encoder.notices)
-        page.add(("Predictions", block) for block in self._predictions())
+        fitted, blocks = self.fitted, [("Predictions", block) for block in self._predictions()]
+        layers = [str(units) for units in fitted.model.layer_units]
+        page = Page(self._kind(), layers, fitted.encoder.notices, blocks)
         if self.display.is_image:
-            page.add([("Features", filters(self.display, self._first_weights()))])
+            blocks.append(("Features", filters(self.display, self._first_weights())))
         if fitted.is_generative:
-            page.add(self._generative())
-            train, valid = (
-                part.inputs.sample(_DIAGNOSED_ROWS) if part else None for part in vars(self.data).values()
-            )
-            found = diagnose(fitted.model, train, valid, self.session.own_generator("report", "diagnostics"))  # type: ignore[arg-type]
-            page.add(("Diagnostics", block) for block in diagnostics(found.to_dict(), self.display.is_image))
+            blocks += self._generative()
+            train = self.data.train.inputs.sample(_DIAGNOSED_ROWS)
+            valid = self.data.valid.inputs.sample(_DIAGNOSED_ROWS) if self.data.valid else None
+            found = diagnose(fitted.model, train, valid, self._stream("diagnostics"))
+            blocks += [("Diagnostics", one) for one in diagnostics(found.to_dict(), self.display.is_image)]
             page.warnings += found.warnings
+        table = fitted.encoder.describe().rename(columns=str.capitalize)
         caption = "The units and the scaling that the inputs were given, fitted on the training rows alone."
-        page.add(
-            [
-                (
-                    "Data",
-                    Table(
-                        "Encodings", caption, [name.capitalize() for name in table], table.to_numpy().tolist()
-                    ),
-                )
-            ]
-        )
+        blocks.append(("Data", Table("Encodings", caption, list(table), table.to_numpy().tolist())))
         return page
+
+    def _stream(self, purpose: str) -> Generator:
+        return self.session.own_generator("report", purpose)
 
     def _kind(self) -> str:
         fitted, model = self.fitted, self.fitted.model
@@ -101,24 +97,20 @@ class Overview:
         yield from predictions(Predictions(split, names, *plain))
 
     def _first_weights(self) -> Tensor:
-        fitted = self.fitted
-        layers = (
-            fitted.model.unrolled() if fitted.is_generative or not fitted.network else fitted.network.linears
-        )
+        fitted, network = self.fitted, self.fitted.network
+        layers = network.linears if network and not fitted.is_generative else fitted.model.unrolled()
         return layers[0].weight[:, : fitted.encoder.size]
 
     def _generative(self) -> Iterator[Section]:
         fitted, model, display = self.fitted, self.fitted.model, self.display
-        places = subsample(
-            len(self.splits.train), most := min(_MOST_ROWS, max(50, _MOST_VALUES // fitted.encoder.size))
-        )
+        most = min(_MOST_ROWS, max(50, _MOST_VALUES // fitted.encoder.size))
+        places = subsample(len(self.splits.train), most)
         chosen, draws = self.splits.train.subset(places), self._free_samples(most)
         rows = fitted.rows_of(chosen).tensor()
         if display.is_image:
-            yield "Samples", moving_chains(display, model, self.session.own_generator("report", "chain"))
-            name, dataset = (
-                ("validation", self.splits.valid) if self.splits.valid else ("training", self.splits.train)
-            )
+            yield "Samples", moving_chains(display, model, self._stream("chain"))
+            name = "validation" if self.splits.valid else "training"
+            dataset = self.splits.valid or self.splits.train
             few = fitted.rows_of(dataset.subset(subsample(len(dataset), ACROSS))).tensor()
             yield "Features", reconstructions(display, model, fitted.autoencoder, few, name)
             explained = explained_images(display, model, self._first_weights(), rows)
@@ -142,6 +134,4 @@ class Overview:
             return at_most(samples[0], most)
         weights = math.prod(fitted.model.undirected().coupling.shape)
         products = min(max(_PRODUCTS_A_WEIGHT * weights, _LEAST_PRODUCTS), _MOST_PRODUCTS)
-        return affordable_samples(
-            fitted.model, products, most, self.session.own_generator("report", "samples")
-        )
+        return affordable_samples(fitted.model, products, most, self._stream("samples"))

@@ -12,7 +12,7 @@ from dbn.pipeline.config.schema import Config
 from dbn.pipeline.config.stage import Section, Stage
 from dbn.pipeline.fitted.base import chosen_split
 from dbn.pipeline.fitted.recommender import Recommender, rating_splits
-from dbn.pipeline.tasks.base import Task, record_evaluation
+from dbn.pipeline.tasks.base import Task
 from dbn.registry import Registry, register
 from dbn.report.blocks import Table, counted
 from dbn.report.headline import rating_cards
@@ -106,9 +106,7 @@ class EvaluateRatings(RatingsEvaluate, Stage):
             warn("No ratings are held out, so the evaluate stage is skipped.")
             return
         held_out = task.fitted.coded(dataset.inputs)
-        record_evaluation(
-            task, session, lambda: {"split": split} | evaluate_ratings(task.fitted.system, held_out, self)
-        )
+        task.record_evaluation(session, split, lambda: evaluate_ratings(task.fitted.system, held_out, self))
 
     def report(self, task: RatingsTask) -> Iterator[Section]:
         for results in task.fitted.results.values():

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
 
 from dbn.data import Encoder, Splits, TargetEncoder, encoder_from_dict, fit_encoder, fit_target, load_splits
 from dbn.devices import check_memory
@@ -16,17 +15,9 @@ from dbn.pipeline.config.schema import Config
 from dbn.pipeline.config.stage import Stage
 from dbn.pipeline.fitted.encoding import binarized, training_data
 from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.tasks import inheritance
 from dbn.pipeline.tasks.base import Task
-from dbn.pipeline.tasks.inheritance import (
-    check_start,
-    inherit_dbm,
-    inherit_network,
-    inherit_stack,
-    is_same_target,
-    keep_untied,
-    rbm_to_grow,
-)
-from dbn.pipeline.tasks.overview import Overview
+from dbn.pipeline.tasks.overview import Overview, Samples
 from dbn.registry import Registry, register
 from dbn.report.display import Display
 from dbn.report.page import Page
@@ -72,24 +63,23 @@ class RowsTask(Task):
         config, start, session = self.config, self.start, self.session
         target = _target_of(config, self.splits)
         if start:
-            check_start(start, config, self.splits, target)
+            inheritance.check_start(start, config, self.splits, target)
         encoder, network = self._encoder(), None
         if start and start.network and session.format_version > 1:
-            network, target = inherit_network(start, config, self.splits, target)
+            network, target = inheritance.inherit_network(start, config, self.splits, target)
         learned = target if config.model.labels or "finetune" in config.stage_names else None
-        self._grey = self.data = training_data(
-            self.splits, encoder, learned, config.data.binarize, session.device
-        )
+        self.data = training_data(self.splits, encoder, learned, config.data.binarize, session.device)
+        self._grey = self.data
         if config.data.binarize == "sample":
             self.data = self.data.map_inputs(lambda rows: binarized(rows, encoder, session.data_noise))
         self.classes = target.size if target and config.model.labels else 0
         self.stack: list[RBM] = []
         self.kept = 0
         """How many of the stack's RBMs come from another run."""
-        self.samples: tuple[Tensor, Tensor | None] | None = None
-        """The encoded rows of the last `sample` stage, and their label indices."""
+        self.samples: Samples | None = None
         model = self._first_model(build_units(encoder.units), target)
         self.fitted = Fitted(model, encoder, target, start is not None, network, config=config.to_dict())
+        self.fitted.has_new_labels = bool(start and self.classes and model.name != start.model.name)
 
     def _encoder(self) -> Encoder:
         if "encoder" in self.earlier:
@@ -97,9 +87,8 @@ class RowsTask(Task):
         if self.start:
             return self.start.encoder
         inputs, visible = self.splits.train.inputs, self.config.model.visible
-        return fit_encoder(
-            inputs, visible=visible, settings=self.config.data, format_version=self.session.format_version
-        )
+        version = self.session.format_version
+        return fit_encoder(inputs, visible=visible, settings=self.config.data, format_version=version)
 
     def fingerprint(self) -> str:
         return fingerprint_of_rows(self._grey.train)
@@ -110,41 +99,34 @@ class RowsTask(Task):
     def _first_model(self, visible: Units, target: TargetEncoder | None) -> Generative:
         settings, names, source = self.config.model, self.config.stage_names, self.start and self.start.model
         generator, place = self.session.shared_generator("weights"), (self.session.device, torch.float32)
-        hidden = (
-            source.layer_units[1:]
-            if source and settings.hidden == "auto"
-            else settings.hidden_units(visible.size)
-        )
+        takes_layers = source and settings.hidden == "auto"
+        hidden = source.layer_units[1:] if takes_layers else settings.hidden_units(visible.size)
         weights = sum(lower.size * upper.size for lower, upper in pairwise([visible, *hidden]))
         check_weight_count(weights)
         check_memory(_BYTES_A_WEIGHT * weights, self.session.device, "Training the layers of model.hidden")
-        same_labels = bool(source and source.classes and self.classes) and is_same_target(
-            self.start.target, target
-        )
+        both_have_labels = bool(source and source.classes and self.classes)
+        same_labels = both_have_labels and inheritance.is_same_target(self.start.target, target)
         if source and source.name == "dbm":
-            return inherit_dbm(source, hidden, names, same_labels, settings.labels).to(*place)
+            return inheritance.inherit_dbm(source, hidden, names, same_labels, settings.labels).to(*place)
         dbm = untrained_dbm(visible, hidden, self.classes, generator).to(*place) if "dbm" in names else None
         if dbm and source:
-            grow(dbm, rbm_to_grow(source, hidden, names).to(*place), self.data.train)
+            grow(dbm, inheritance.rbm_to_grow(source, hidden, names).to(*place), self.data.train)
             return dbm
         self.stack = [rbm.to(*place) for rbm in build_stack(visible, hidden, self.classes, generator)]
         if source:
-            self.kept = inherit_stack(source, self.stack, same_labels)
+            self.kept = inheritance.inherit_stack(source, self.stack, same_labels)
             if self.kept < len(self.stack) and names[0] != "pretrain":
-                raise DBNError(
-                    f"Layer {self.kept + 1} is not in model.start_from, so pretrain must come first."
-                )
+                raise DBNError(f"model.start_from has no layer {self.kept + 1}, so pretrain must come first.")
+        elif "pretrain" not in names and dbm:
+            start_at_marginals(dbm, self.data.train)
         elif "pretrain" not in names:
-            if dbm:
-                start_at_marginals(dbm, self.data.train)
-            else:
-                start_stack(self.stack, self.data.train, self.classes)
+            start_stack(self.stack, self.data.train, self.classes)
         return dbm or self.assembled()
 
     def assembled(self) -> DBN:
         net = DBN.from_rbms(self.stack, labels=bool(self.classes))
         if self.start:
-            keep_untied(net, self.start.model, self.kept)
+            inheritance.keep_untied(net, self.start.model, self.kept)
         return net.to(self.session.device)
 
     def introduction(self) -> str:
@@ -171,7 +153,7 @@ class RowsStage(Stage):
 
     def order_problem(self, before: list[str], config: Config) -> str | None:
         if self.needs_dbn and "dbm" in config.stage_names:
-            return "contradicts the dbm stage: it needs a deep belief network, and a run holds either that or a DBM"
+            return "contradicts the dbm stage: it needs a deep belief network, and a run holds that or a DBM"
         if self.name in GENERATIVE_STAGES and {"finetune", "autoencoder"} & set(before):
             return "must come before finetune and autoencoder, which are unrolled from its result"
         if self.needs_density and not (config.model.start_from or GENERATIVE_STAGES & set(before)):
