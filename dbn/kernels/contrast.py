@@ -1,15 +1,15 @@
 """A whole update of CD or PCD on binary units, compiled for the CPU or captured for a GPU."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
+from weakref import proxy
 
 from torch import Generator, Tensor
 
 from dbn.kernels import graphs
-from dbn.kernels.link import MOST_CASES, Link
-from dbn.kernels.reference import Groups
+from dbn.kernels.link import MOST_CASES
+from dbn.kernels.parts import Parts
 from dbn.kernels.rules import Rule
 from dbn.kernels.sampling import check_groups
 from dbn.kernels.selection import MOST_UNITS, can_compile, compiled
@@ -19,27 +19,13 @@ _ALWAYS_FASTER = 1 << 14
 
 
 @dataclass
-class ContrastiveStep:
+class ContrastiveStep(Parts):
     """The positive phase, the chains, centering and all three updates, for an RBM that `gibbs` can run.
 
     It draws the same numbers as the separate kernels would. All its tensors change in place, and it has no
     state of its own, so a new one goes on exactly as an old one would.
     """
 
-    link: Link
-    biases: Sequence[Tensor]
-    moments: Sequence[Sequence[Tensor]]
-    """Of the weight, the lower bias and the upper bias."""
-    groups: Groups = ()
-    chains: Sequence[Tensor] | None = None
-    """Lower and upper states that persist. Without them, chains start at the batch."""
-    offsets: Sequence[Tensor] | None = None
-    """The running means of the two layers, for centering."""
-    offset_rate: float = 0.0
-    sparsity: tuple[float, float] = (0.0, 0.0)
-    """A target for the mean of each upper unit, and the cost of missing it."""
-    ends_on_means: bool = False
-    """Whether the last sweep takes the means of the lower units in place of a draw."""
     _plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     _places: list[Any] = field(default_factory=list, init=False, repr=False)
 
@@ -66,27 +52,25 @@ class ContrastiveStep:
     def _launch(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor | None:
         key = batch.shape, rule.adam
         if key not in self._plans:
-            self._plans[key] = self._plan(batch, rule)
+            self._plans[key] = (
+                compiled().Contrast(self, rule, len(batch)) if self._fits(batch, rule) else None
+            )
         plan = self._plans[key]
         if plan is None or not (compiled().is_faster_than_torch(batch) or self._is_small()):
             return None
-        batch = batch.contiguous()
-        up, down, address = self.link.packed(False), self.link.packed(True), batch.data_ptr()
-        plan.sample(up, down, address, steps, generator, self.groups, self.ends_on_means)
-        plan.ascend(up, down, address, rule, self.offset_rate, self.sparsity)
-        return plan.visible
+        return plan(self, batch.contiguous(), steps, rule, generator)
 
     def _replay(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
         key = batch.shape, steps, rule._replace(rate=0, step=0), generator
         if key not in self._plans:
-            self._plans[key] = graphs.CapturedContrast(self, batch, generator)
-        self._plans[key](self, batch, steps, rule, generator)
-        return self._plans[key].visible
+            # A reference back to this step would keep the graph's memory until the next garbage collection.
+            self._plans[key] = graphs.CapturedContrast(proxy(self), batch, steps, generator)
+        return self._plans[key](batch, rule)
 
     def _is_small(self) -> bool:
         return self.link.weight.numel() < _ALWAYS_FASTER
 
-    def _plan(self, batch: Tensor, rule: Rule) -> Any:
+    def _fits(self, batch: Tensor, rule: Rule) -> bool:
         """Compiled code reads raw memory, so every shape is checked here, once."""
         weight, rows = self.link.weight, len(batch)
         (lower, upper), parameters = weight.shape, [weight, *self.biases]
@@ -100,15 +84,12 @@ class ContrastiveStep:
             *((own, [p.shape] * (1 + rule.adam)) for p, own in zip(parameters, self.moments, strict=True)),
         ]
         tensors = [weight, *chain.from_iterable(given for given, _ in expected)]
-        if not (
+        return (
             batch.shape == (rows, lower)
             and rows + count <= MOST_CASES
             and lower + upper < MOST_UNITS
             and all([tensor.shape for tensor in given] == shapes for given, shapes in expected)
             and all(tensor.is_contiguous() for tensor in tensors)
             and can_compile(*tensors)
-        ):
-            return None
-        if self.ends_on_means and not (self._is_small() or compiled().HAS_WIDE_REGISTERS):
-            return None
-        return compiled().Contrast(parameters, self.moments, rule, rows, self.chains, self.offsets)
+            and (not self.ends_on_means or self._is_small() or compiled().HAS_WIDE_REGISTERS)
+        )

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from dbn.kernels import reference
-from dbn.kernels.rules import Outer, Rule, moments_fit, outer_sum, reference_change
+from dbn.kernels.reference import product
+from dbn.kernels.rules import Gradient, Outer, Rule, moments_fit, outer_sum, reference_change
 from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled, needs_graph, precision
 
 _FEWEST_ROWS = 4
@@ -16,6 +16,7 @@ _FEWEST_ROUNDED = 1 << 16
 """Fewer weights than this gain little from rounding."""
 MOST_CASES = 4096
 """The terms of a gradient with more rows than this overflow the cache, so torch multiplies them out."""
+Offsets = Sequence[Tensor] | None
 
 
 class Link:
@@ -89,14 +90,10 @@ class Link:
                 and compiled().is_faster_than_torch(inputs)
             ):
                 return compiled().product(inputs, self.packed(transposed), columns, bias)
-        return reference.product(inputs, weight.T if transposed else weight, bias)
+        return product(inputs, weight.T if transposed else weight, bias)
 
     def ascend(
-        self,
-        gradient: Sequence[Outer] | Tensor,
-        moments: Sequence[Tensor],
-        rule: Rule,
-        offsets: tuple[Tensor, Tensor] | None = None,
+        self, gradient: Gradient, moments: Sequence[Tensor], rule: Rule, offsets: Offsets = None
     ) -> tuple[Tensor, Tensor] | None:
         """Apply the rule to the weight and its moments, in place. The gradient is dense, or a sum of terms.
 
@@ -106,33 +103,25 @@ class Link:
         if self._can_fuse(gradient, moments, rule, offsets):
             if not isinstance(gradient, Tensor) and not _pays_to_fuse(gradient):
                 gradient = outer_sum(gradient)
-            copies = self._copies()
-            up, down = copies.get(False), copies.get(True)
-            if all(tensor.is_contiguous() for tensor in (weight, *moments)):
-                self.mark_written(moments)
+            copies = [*map(self._copies().get, (False, True))]
+            self.mark_written(moments)
+            if weight.is_contiguous() and all(map(Tensor.is_contiguous, moments)):
                 return compiled().ascend_matrix(
-                    weight, gradient, moments, rule, offsets, up, down, self.is_rounded
+                    weight, gradient, moments, rule, offsets, copies, self.is_rounded
                 )
             if all(tensor.T.is_contiguous() for tensor in (weight, *moments)):
-                self.mark_written(moments)
                 moments, offsets = [moment.T for moment in moments], offsets and offsets[::-1]
                 shifts = compiled().ascend_matrix(
-                    weight.T, _transpose(gradient), moments, rule, offsets, down, up, self.is_rounded
+                    weight.T, _transpose(gradient), moments, rule, offsets, copies[::-1], self.is_rounded
                 )
                 return shifts and shifts[::-1]
         with torch.no_grad():
             dense = gradient if isinstance(gradient, Tensor) else outer_sum(gradient)
             change = reference_change(weight, dense, moments, rule)
             weight.add_(change)
-            return None if offsets is None else (change @ offsets[1], offsets[0] @ change)
+            return (product(change, offsets[1]), product(offsets[0], change)) if offsets else None
 
-    def _can_fuse(
-        self,
-        gradient: Sequence[Outer] | Tensor,
-        moments: Sequence[Tensor],
-        rule: Rule,
-        offsets: tuple[Tensor, Tensor] | None,
-    ) -> bool:
+    def _can_fuse(self, gradient: Gradient, moments: Sequence[Tensor], rule: Rule, offsets: Offsets) -> bool:
         rows, columns = shape = self.weight.shape
         tensors = [self.weight, *moments, *(offsets or ())]
         if isinstance(gradient, Tensor):
@@ -154,7 +143,7 @@ def _pays_to_fuse(terms: Sequence[Outer]) -> bool:
     return cases <= MOST_CASES and compiled().is_faster_than_torch(terms[0].lower)
 
 
-def _transpose(gradient: Sequence[Outer] | Tensor) -> Sequence[Outer] | Tensor:
+def _transpose(gradient: Gradient) -> Gradient:
     if isinstance(gradient, Tensor):
         return gradient.T
     return [Outer(upper, lower, scale) for lower, upper, scale in gradient]

@@ -1,15 +1,32 @@
 """Products and draws in plain torch: any device and dtype, and nothing waits for the host."""
 
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
 Groups = tuple[tuple[int, int], ...]
 """The (start, size) of each one-hot group among the lower units."""
+Sweep = tuple[Tensor, Tensor, Tensor]
 
 
-def product(rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+class BinaryRBM(NamedTuple):
+    """What chains run on. Its units are Bernoulli, except in the groups."""
+
+    weight: Tensor
+    lower_bias: Tensor
+    upper_bias: Tensor
+    groups: Groups
+
+
+def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Like the compiled product, it keeps the dtype of its factors under autocast."""
+    kind = "cuda" if rows.is_cuda else "cpu"
+    if torch.is_autocast_enabled(kind) and rows.dtype == matrix.dtype:
+        with torch.autocast(kind, enabled=False):
+            return product(rows, matrix, bias)
     return rows @ matrix if bias is None else torch.addmm(bias, rows, matrix)
 
 
@@ -39,57 +56,27 @@ def _draw_lower(field: Tensor, groups: Groups, generator: Generator | None) -> T
 
 
 @torch.no_grad()
-def gibbs(
-    weight: Tensor,
-    lower_bias: Tensor,
-    upper_bias: Tensor,
-    upper: Tensor,
-    steps: int,
-    generator: Generator | None,
-    groups: Groups,
-) -> tuple[Tensor, Tensor, Tensor]:
+def gibbs(rbm: BinaryRBM, upper: Tensor, steps: int, generator: Generator | None) -> Sweep:
     for _ in range(steps):
-        lower = _draw_lower(product(upper, weight.T, lower_bias), groups, generator)
-        upper_mean = product(lower, weight, upper_bias).sigmoid_()
+        lower = _draw_lower(product(upper, rbm.weight.T, rbm.lower_bias), rbm.groups, generator)
+        upper_mean = product(lower, rbm.weight, rbm.upper_bias).sigmoid_()
         upper = _draw(upper_mean, generator)
     return lower, upper, upper_mean
 
 
-def anneal_once(
-    weight: Tensor,
-    lower_bias: Tensor,
-    upper_bias: Tensor,
-    base_bias: Tensor,
-    lower: Tensor,
-    previous: float | Tensor,
-    beta: float | Tensor,
-    generator: Generator | None,
-    groups: Groups,
-) -> tuple[Tensor, Tensor]:
-    field, bias_gap = product(lower, weight, upper_bias), lower_bias.double() - base_bias.double()
-    precise = field.double()
-    zero = precise.new_zeros(())
-    gain = torch.logaddexp(beta * precise, zero) - torch.logaddexp(previous * precise, zero)
-    gain = gain.sum(dim=1) + (beta - previous) * (lower * bias_gap).sum(dim=1)
-    upper = bernoulli(beta * field, generator)
-    bias = (base_bias + beta * bias_gap).to(lower.dtype)
-    return _draw_lower((upper @ weight.T).mul_(beta).add_(bias), groups, generator), gain
-
-
 @torch.no_grad()
 def anneal(
-    weight: Tensor,
-    lower_bias: Tensor,
-    upper_bias: Tensor,
-    base_bias: Tensor,
-    lower: Tensor,
-    betas: Tensor,
-    generator: Generator | None,
-    groups: Groups,
+    rbm: BinaryRBM, base_bias: Tensor, lower: Tensor, betas: Iterable[Any], generator: Generator | None
 ) -> tuple[Tensor, Tensor]:
+    """The betas are numbers, or tensors on the device."""
     log_weights = torch.zeros(len(lower), dtype=torch.float64, device=lower.device)
-    biases = lower_bias, upper_bias, base_bias
-    for previous, beta in pairwise(betas.tolist()):
-        lower, gain = anneal_once(weight, *biases, lower, previous, beta, generator, groups)
-        log_weights += gain
+    bias_gap, zero = rbm.lower_bias.double() - base_bias.double(), log_weights.new_zeros(())
+    for previous, beta in pairwise(betas):
+        field = product(lower, rbm.weight, rbm.upper_bias)
+        precise = field.double()
+        gain = torch.logaddexp(beta * precise, zero) - torch.logaddexp(previous * precise, zero)
+        log_weights += gain.sum(dim=1) + (beta - previous) * (lower * bias_gap).sum(dim=1)
+        upper = bernoulli(beta * field, generator)
+        bias = (base_bias + beta * bias_gap).to(lower.dtype)
+        lower = _draw_lower(product(upper, rbm.weight.T).mul_(beta).add_(bias), rbm.groups, generator)
     return lower, log_weights

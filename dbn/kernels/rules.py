@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from dbn.kernels.reference import product
 from dbn.kernels.selection import can_compile, compiled
 
 NEGLIGIBLE = 1e-30
@@ -36,10 +37,13 @@ class Outer(NamedTuple):
     scale: float
 
 
+Gradient = Sequence[Outer] | Tensor
+
+
 def outer_sum(terms: Sequence[Outer]) -> Tensor:
     """The sum of the terms as a dense (lower, upper) matrix."""
     lower = torch.cat([term.lower for term in terms])
-    return lower.T @ torch.cat([term.upper * term.scale for term in terms])
+    return product(lower.T, torch.cat([term.upper * term.scale for term in terms]))
 
 
 @torch.no_grad()
@@ -51,9 +55,8 @@ def reference_change(parameter: Tensor, gradient: Tensor, moments: Sequence[Tens
     torch.hardshrink(first, NEGLIGIBLE, out=first)
     if not rule.adam:
         return first * rule.rate
-    second = (
-        moments[1].mul_(rule.second_momentum).addcmul_(gradient, gradient, value=1 - rule.second_momentum)
-    )
+    second = moments[1].mul_(rule.second_momentum)
+    second.addcmul_(gradient, gradient, value=1 - rule.second_momentum)
     torch.hardshrink(second, NEGLIGIBLE, out=second)
     spread = second.div(1 - rule.second_momentum**rule.step).sqrt_().add_(rule.epsilon)
     return first.div(spread).mul_(rule.rate / (1 - rule.momentum**rule.step))

@@ -1,13 +1,11 @@
 """Draws, Gibbs chains and annealing, on whichever path suits the tensors."""
 
-from types import ModuleType
-
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
 from dbn.kernels import graphs, reference
 from dbn.kernels.link import Link
-from dbn.kernels.reference import Groups
+from dbn.kernels.reference import BinaryRBM, Groups, Sweep
 from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled
 
 
@@ -22,8 +20,17 @@ def check_groups(groups: Groups, units: int) -> None:
             raise DBNError(f"A group of {size} units from unit {start} does not fit in a layer of {units}.")
 
 
-def _torch_path(link: Link, steps: int) -> ModuleType:
-    return graphs if steps >= graphs.FEWEST_SWEEPS and graphs.can_capture(link.weight) else reference
+def _can_compile(rbm: BinaryRBM, start: Tensor, side: int) -> bool:
+    """Whether compiled chains can run from these states of the lower (0) or the upper (1) layer."""
+    (lower, upper), rows = rbm.weight.shape, start.shape[0]
+    check_groups(rbm.groups, lower)
+    return (
+        can_compile(rbm.weight, rbm.lower_bias, rbm.upper_bias, start)
+        and start.shape == (rows, upper if side else lower)
+        and lower + upper < MOST_UNITS
+        and bias_fits(rbm.lower_bias, rows, lower)
+        and bias_fits(rbm.upper_bias, rows, upper)
+    )
 
 
 def gibbs(
@@ -35,7 +42,7 @@ def gibbs(
     generator: Generator | None,
     *,
     groups: Groups = (),
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Sweep:
     """Run sweeps (lower, then upper) from binary upper states.
 
     Units are Bernoulli, except the one-hot `groups` of lower units, each given as (start, size).
@@ -44,20 +51,11 @@ def gibbs(
     """
     if steps < 1:
         raise DBNError(f"Gibbs sampling needs at least one step, not {steps}.")
-    (lower_size, upper_size), rows = link.weight.shape, upper.shape[0]
-    check_groups(groups, lower_size)
-    if (
-        can_compile(link.weight, lower_bias, upper_bias, upper)
-        and upper.shape == (rows, upper_size)
-        and lower_size + upper_size < MOST_UNITS
-        and bias_fits(lower_bias, rows, lower_size)
-        and bias_fits(upper_bias, rows, upper_size)
-    ):
-        up, down = link.packed(False), link.packed(True)
-        return compiled().gibbs(up, down, lower_bias, upper_bias, upper, steps, generator, groups)
-    return _torch_path(link, steps).gibbs(
-        link.weight, lower_bias, upper_bias, upper, steps, generator, groups
-    )
+    rbm = BinaryRBM(link.weight, lower_bias, upper_bias, groups)
+    if _can_compile(rbm, upper, 1):
+        return compiled().gibbs((link.packed(False), link.packed(True)), rbm, upper, steps, generator)
+    run = graphs.gibbs if steps >= graphs.FEWEST_SWEEPS and graphs.can_capture(upper) else reference.gibbs
+    return run(rbm, upper, steps, generator)
 
 
 def anneal(
@@ -77,19 +75,11 @@ def anneal(
     Each step along `betas`, rising or falling, adds the change in that, then sweeps (upper, then lower).
     Returns the last lower states and the float64 sums of the changes.
     """
-    (lower_size, upper_size), rows = link.weight.shape, lower.shape[0]
-    check_groups(groups, lower_size)
-    biases = lower_bias, upper_bias, base_bias
-    if (
-        can_compile(link.weight, *biases, lower)
-        and lower.shape == (rows, lower_size)
-        and betas.ndim == 1
-        and lower_size + upper_size < MOST_UNITS
-        and bias_fits(lower_bias, rows, lower_size)
-        and bias_fits(upper_bias, rows, upper_size)
-        and bias_fits(base_bias, rows, lower_size)
-    ):
-        return compiled().anneal(
-            link.packed(False), link.packed(True), *biases, lower, betas, generator, groups
-        )
-    return _torch_path(link, len(betas)).anneal(link.weight, *biases, lower, betas, generator, groups)
+    rbm = BinaryRBM(link.weight, lower_bias, upper_bias, groups)
+    fits = _can_compile(rbm, lower, 0) and can_compile(base_bias) and bias_fits(base_bias, *lower.shape)
+    if fits and betas.ndim == 1:
+        copies = link.packed(False), link.packed(True)
+        return compiled().anneal(copies, rbm, base_bias, lower, betas, generator)
+    if len(betas) >= graphs.FEWEST_SWEEPS and graphs.can_capture(lower):
+        return graphs.anneal(rbm, base_bias, lower, betas, generator)
+    return reference.anneal(rbm, base_bias, lower, betas.tolist(), generator)

@@ -1,6 +1,7 @@
 """The choice between the torch path and the compiled one."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,9 @@ from torch import Tensor
 from dbn.errors import DBNError
 
 _chosen: ContextVar[str | None] = ContextVar("kernels", default=None)
+_has_jit = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
+_precision_lock = threading.Lock()
+_former_precisions: list[str] = []
 
 MOST_UNITS = 1 << 24
 """Wider layers are left to torch: compiled code keeps offsets into a tile in 32 bits."""
@@ -55,7 +59,7 @@ def can_compile(*tensors: Tensor | None) -> bool:
     for tensor in tensors:
         if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu and tensor.numel()):
             return False
-    return (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) == "auto"
+    return _has_jit and (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) == "auto"
 
 
 def precision() -> str:
@@ -73,11 +77,14 @@ def training_precision() -> Iterator[None]:
         yield
         return
     matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    with _precision_lock:
+        _former_precisions.append(matmul.fp32_precision)
+        matmul.fp32_precision = "tf32"
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        with _precision_lock:  # Whichever thread ends last restores what the first one found.
+            matmul.fp32_precision = _former_precisions.pop()
 
 
 def bias_fits(bias: Tensor, rows: int, units: int) -> bool:

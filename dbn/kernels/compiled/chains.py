@@ -17,6 +17,7 @@ from dbn.kernels.compiled.launch import (
     next_task,
     padded,
     scratch,
+    span_of,
     tasks_for,
     threads_for,
 )
@@ -31,7 +32,7 @@ from dbn.kernels.compiled.layers import (
     read_states,
     write_states,
 )
-from dbn.kernels.compiled.products import is_paired, row_stride
+from dbn.kernels.compiled.products import is_paired, locate_bias
 from dbn.kernels.compiled.rows import BUNDLE, Lists, lists_in, lists_size
 from dbn.kernels.compiled.vector import (
     WIDTH,
@@ -55,8 +56,10 @@ from dbn.kernels.compiled.vector import (
     total,
     where,
 )
-from dbn.kernels.reference import Groups
+from dbn.kernels.reference import BinaryRBM, Groups, Sweep
 
+Packed = tuple[Tensor, Tensor]
+"""The packed weight and its packed transpose."""
 _TASK_BUNDLES = 16
 _LAUNCH_WORK = 10**11
 """Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
@@ -152,9 +155,8 @@ def _wide_softplus_gain(fields: Floats, before: float, after: float) -> float:
     gain = 0.0
     for lane in range(WIDTH):
         new, old = after * fields[lane], before * fields[lane]
-        gain += (
-            max(new, 0.0) - max(old, 0.0) + math.log((1 + math.exp(-abs(new))) / (1 + math.exp(-abs(old))))
-        )
+        ratio = (1 + math.exp(-abs(new))) / (1 + math.exp(-abs(old)))
+        gain += max(new, 0.0) - max(old, 0.0) + math.log(ratio)
     return gain
 
 
@@ -185,15 +187,13 @@ def _draw_upper(
         for chain in range(upper.chains):
             row = first + chain
             noise = uniform(job.key, column, row, step, _UPPER)
-            field = listen(upper, lower, job.up, lists, chain, tile) + _bias_of(
-                job.upper_bias, row, column, upper.size
-            )
+            sums = listen(upper, lower, job.up, lists, chain, tile)
+            field = sums + _bias_of(job.upper_bias, row, column, upper.size)
             reciprocal = reciprocal_sigmoid(field * job.betas[step + 1] if is_given(job.betas) else field)
             upper.bits[chain * upper.tiles + tile] = (noise * reciprocal < 1.0) & present
             if is_given(job.betas):
-                job.log_weights[row] += _softplus_gain(
-                    field, reciprocal, job.betas[step], job.betas[step + 1], spare
-                )
+                before, after = job.betas[step], job.betas[step + 1]
+                job.log_weights[row] += _softplus_gain(field, reciprocal, before, after, spare)
             elif step == job.steps - 1:
                 store_some(job.upper_mean, row * upper.size + column, upper.size - column, 1.0 / reciprocal)
 
@@ -213,10 +213,9 @@ def _add_bias_gain(launch: Any, lower: Layer, first: int, step: int) -> None:
 def _run_chains(launch: Any) -> None:
     job = launch[0]
     space = at(job.space, next_member(launch) * job.space_each)
-    bundles, task = (job.rows + BUNDLE - 1) // BUNDLE, next_task(launch)
+    task = next_task(launch)
     while task < job.tasks:
-        first = task * bundles // job.tasks * BUNDLE
-        chains = min((task + 1) * bundles // job.tasks * BUNDLE, job.rows) - first
+        first, chains = span_of(task, job.tasks, job.rows, BUNDLE)
         lower = layer_in(space, chains, job.lower_size)
         upper = layer_in(at(space, job.lower_space), chains, job.upper_size)
         spare = at(space, job.lower_space + job.upper_space)
@@ -254,86 +253,59 @@ def _plan(shape: tuple[int, int, int], groups: Groups, threads: int) -> tuple[ar
     return table, (table.buffer_info()[0], len(groups), *shape, tasks, lower_space, upper_space, each)
 
 
-def _launch(
-    up: Tensor, down: Tensor, shape: tuple[int, int, int], groups: Groups, rest: tuple[int, ...]
-) -> None:
-    """Run the work for (lower, upper, rows). `rest` is the job from `lower_bias` on."""
-    lower, upper, rows = shape
-    threads = threads_for(rest[-2] * rows * (lower * upper // WIDTH + lower + upper))
-    _kept_alive, plan = _plan(shape, groups, threads)
-    space = scratch(threads * plan[-1])
-    _chains_kernel(threads, (up.data_ptr(), down.data_ptr(), is_paired(up), space.data_ptr(), *plan, *rest))
-
-
-def _steps_per_launch(packed: Tensor, rows: int) -> int:
-    return max(REFRESH, _LAUNCH_WORK // (packed.numel() * rows))
-
-
 def sweep(
-    up: Tensor,
-    down: Tensor,
-    biases: tuple[int, int, int, int],
+    copies: Packed,
     shape: tuple[int, int, int],
-    start: int,
-    results: tuple[int, int, int],
+    groups: Groups,
+    operands: tuple[int, ...],
     steps: int,
     generator: Generator | None,
-    groups: Groups,
+    betas: int = 0,
+    log_weights: int = 0,
 ) -> None:
-    """`gibbs` on addresses. Each bias comes with its row stride. The upper result may overwrite `start`."""
-    most = _steps_per_launch(up, shape[2])
+    """`gibbs` or `anneal` on addresses, for the shape (lower, upper, rows).
+
+    The operands are the job from `lower_bias` to `upper_mean`. A result may overwrite the start.
+    """
+    (up, down), (lower, upper, rows) = copies, shape
+    packed, most = (up.data_ptr(), down.data_ptr()), max(REFRESH, _LAUNCH_WORK // (up.numel() * rows))
     for done in range(0, steps, most):
-        states = results[1] if done else start
-        rest = *biases, 0, 0, states, *results, 0, 0, min(most, steps - done), draw_key(generator)
-        _launch(up, down, shape, groups, rest)
+        count = min(most, steps - done)
+        threads = threads_for(count * rows * (lower * upper // WIDTH + lower + upper))
+        _kept_alive, plan = _plan(shape, groups, threads)
+        space = scratch(threads * plan[-1])
+        rest = betas and betas + 8 * done, log_weights, count, draw_key(generator)
+        _chains_kernel(threads, (*packed, is_paired(up), space.data_ptr(), *plan, *operands, *rest))
+        # The next launch starts from the result of this one.
+        operands = *operands[:6], operands[7 if betas else 8], *operands[7:]
 
 
-def gibbs(
-    up: Tensor,
-    down: Tensor,
-    lower_bias: Tensor,
-    upper_bias: Tensor,
-    start: Tensor,
-    steps: int,
-    generator: Generator | None,
-    groups: Groups,
-) -> tuple[Tensor, Tensor, Tensor]:
-    lower_bias, upper_bias, start = lower_bias.contiguous(), upper_bias.contiguous(), start.contiguous()
-    rows, upper_size = start.shape
-    lower_size = lower_bias.shape[-1]
-    lower, upper, mean = start.new_empty(rows, lower_size), torch.empty_like(start), torch.empty_like(start)
-    biases = lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias)
-    shape, results = (lower_size, upper_size, rows), (lower.data_ptr(), upper.data_ptr(), mean.data_ptr())
-    sweep(up, down, biases, shape, start.data_ptr(), results, steps, generator, groups)
+def gibbs(copies: Packed, rbm: BinaryRBM, start: Tensor, steps: int, generator: Generator | None) -> Sweep:
+    lower_bias, upper_bias = rbm.lower_bias.contiguous(), rbm.upper_bias.contiguous()
+    start, shape = start.contiguous(), (lower_bias.shape[-1], start.shape[1], start.shape[0])
+    lower, upper, mean = start.new_empty(shape[2], shape[0]), torch.empty_like(start), torch.empty_like(start)
+    states = start.data_ptr(), lower.data_ptr(), upper.data_ptr(), mean.data_ptr()
+    operands = *locate_bias(lower_bias), *locate_bias(upper_bias), 0, 0, *states
+    sweep(copies, shape, rbm.groups, operands, steps, generator)
     return lower, upper, mean
 
 
 def anneal(
-    up: Tensor,
-    down: Tensor,
-    lower_bias: Tensor,
-    upper_bias: Tensor,
-    base_bias: Tensor,
-    start: Tensor,
-    betas: Tensor,
-    generator: Generator | None,
-    groups: Groups,
+    copies: Packed, rbm: BinaryRBM, base: Tensor, start: Tensor, betas: Tensor, generator: Generator | None
 ) -> tuple[Tensor, Tensor]:
-    lower_bias, upper_bias, base_bias = (
-        lower_bias.contiguous(),
-        upper_bias.contiguous(),
-        base_bias.contiguous(),
-    )
+    biases = [bias.contiguous() for bias in (rbm.lower_bias, rbm.upper_bias, base)]
     lower = start.detach().clone(memory_format=torch.contiguous_format)
     betas = betas.to("cpu", torch.float64).contiguous()
-    rows, lower_size = lower.shape
-    log_weights = betas.new_zeros(rows)
-    steps, most = len(betas) - 1, _steps_per_launch(up, rows)
-    for done in range(0, steps, most):
-        rest = (
-            lower_bias.data_ptr(), row_stride(lower_bias), upper_bias.data_ptr(), row_stride(upper_bias),
-            base_bias.data_ptr(), row_stride(base_bias), lower.data_ptr(), lower.data_ptr(), 0, 0,
-            betas[done:].data_ptr(), log_weights.data_ptr(), min(most, steps - done), draw_key(generator),
-        )  # fmt: skip
-        _launch(up, down, (lower_size, upper_bias.shape[-1], rows), groups, rest)
+    log_weights, shape = betas.new_zeros(len(lower)), (lower.shape[1], biases[1].shape[-1], len(lower))
+    operands = *flatten(*map(locate_bias, biases)), lower.data_ptr(), lower.data_ptr(), 0, 0
+    sweep(
+        copies,
+        shape,
+        rbm.groups,
+        operands,
+        len(betas) - 1,
+        generator,
+        betas.data_ptr(),
+        log_weights.data_ptr(),
+    )
     return lower, log_weights

@@ -1,11 +1,10 @@
 """A whole update of CD or PCD as a few launches on buffers that are kept, with no call into torch between."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.chains import sweep
+from dbn.kernels.compiled.chains import Packed, sweep
 from dbn.kernels.compiled.draws import draw
 from dbn.kernels.compiled.launch import Kernel, next_task, threads_for
 from dbn.kernels.compiled.products import is_paired, multiply
@@ -22,7 +21,7 @@ from dbn.kernels.compiled.vector import (
     load_some,
     store_some,
 )
-from dbn.kernels.reference import Groups
+from dbn.kernels.parts import Parts
 from dbn.kernels.rules import Rule
 
 
@@ -83,25 +82,17 @@ _biases_kernel = Kernel(_Biases, _ascend_biases)
 class Contrast:
     """See `kernels.ContrastiveStep`. This is for batches of one size, and keeps the tensors' addresses."""
 
-    def __init__(
-        self,
-        parameters: Sequence[Tensor],
-        moments: Sequence[Sequence[Tensor]],
-        rule: Rule,
-        rows: int,
-        chains: Sequence[Tensor] | None,
-        offsets: Sequence[Tensor] | None,
-    ) -> None:
-        weight = parameters[0]
+    def __init__(self, parts: Parts, rule: Rule, rows: int) -> None:
+        weight, chains, offsets = parts.link.weight, parts.chains, parts.offsets
         lower, upper = self.sizes = tuple(weight.shape)
-        self.is_persistent = chains is not None
         states = chains or (weight.new_empty(rows, lower), weight.new_empty(rows, upper))
         self.visible, self.rows, self.chains = states[0], rows, len(states[0])
         shapes = (rows, upper), (rows, upper), (self.chains, upper), (3, lower), (3, upper)
         self._buffers = [*states, *(weight.new_empty(shape) for shape in shapes)]
         addresses = [buffer.data_ptr() for buffer in self._buffers]
         self._visible, self._hidden, self._field, self._data_means, self._means, low, high = addresses
-        self._steps = [step_addresses(*pair, rule) for pair in zip(parameters, moments, strict=True)]
+        pairs = zip((weight, *parts.biases), parts.moments, strict=True)
+        self._steps = [step_addresses(parameter, moments, rule) for parameter, moments in pairs]
         self._biases = self._steps[1][0], self._steps[2][0]
         kept = (0, 0) if offsets is None else tuple(offset.data_ptr() for offset in offsets)
         # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
@@ -114,45 +105,31 @@ class Contrast:
             self._scales.append(-1.0)
             self._shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
 
-    def sample(
-        self,
-        up: Tensor,
-        down: Tensor,
-        batch: int,
-        steps: int,
-        generator: Generator,
-        groups: Groups,
-        means: bool,
-    ) -> None:
-        """Find the batch's hidden means, and run the chains. With `means` the last sweep draws nothing."""
-        (lower, upper), (lower_bias, upper_bias), rows = self.sizes, self._biases, self.rows
-        field = 0 if self.is_persistent else self._field
-        multiply(up, (batch, upper_bias, 0, field, self._data_means), rows, lower, upper)
-        if field:
-            draw(field, self._hidden, rows * upper, generator)
-        biases, results = (lower_bias, 0, upper_bias, 0), (self._visible, self._hidden, self._means)
-        shape = lower, upper, self.chains
-        sweep(up, down, biases, shape, self._hidden, results, steps - means, generator, groups)
-        if means:
-            multiply(down, (self._hidden, lower_bias, 0, 0, self._visible), self.chains, upper, lower)
-            multiply(up, (self._visible, upper_bias, 0, 0, self._means), self.chains, lower, upper)
-
-    def ascend(
-        self,
-        up: Tensor,
-        down: Tensor,
-        batch: int,
-        rule: Rule,
-        offset_rate: float,
-        sparsity: tuple[float, float],
-    ) -> None:
+    def __call__(self, parts: Parts, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
+        up, down = copies = parts.link.packed(False), parts.link.packed(True)
+        self._sample(parts, copies, batch.data_ptr(), steps, generator)
         numbers, (weight, lower_bias, upper_bias) = step_numbers(rule), self._steps
         undecayed = *numbers[:2], 0.0, *numbers[3:]
         job = (
-            *lower_bias, *undecayed, batch, *self._lower_side,
-            *upper_bias, *undecayed, *self._upper_side, *sparsity,
-            self.rows, self.chains, offset_rate,
+            *lower_bias, *undecayed, batch.data_ptr(), *self._lower_side,
+            *upper_bias, *undecayed, *self._upper_side, *parts.sparsity,
+            self.rows, self.chains, parts.offset_rate,
         )  # fmt: skip
         _biases_kernel(threads_for((self.rows + self.chains) * sum(self.sizes) // 4), job)
-        copies = up.data_ptr(), down.data_ptr(), is_paired(up), *self.sizes
-        update((*weight, *numbers), [batch, *self._terms], self._scales, self._shifts, 0, copies)
+        targets = up.data_ptr(), down.data_ptr(), is_paired(up), *self.sizes
+        update((*weight, *numbers), [batch.data_ptr(), *self._terms], self._scales, self._shifts, 0, targets)
+        return self.visible
+
+    def _sample(self, parts: Parts, copies: Packed, batch: int, steps: int, generator: Generator) -> None:
+        """Find the batch's hidden means, and run the chains."""
+        (lower, upper), (lower_bias, upper_bias), (up, down) = self.sizes, self._biases, copies
+        field = 0 if parts.chains else self._field
+        multiply(up, (batch, upper_bias, 0, field, self._data_means), self.rows, lower, upper)
+        if field:
+            draw(field, self._hidden, self.rows * upper, generator)
+        operands = lower_bias, 0, upper_bias, 0, 0, 0, self._hidden, self._visible, self._hidden, self._means
+        shape, sweeps = (lower, upper, self.chains), steps - parts.ends_on_means
+        sweep(copies, shape, parts.groups, operands, sweeps, generator)
+        if parts.ends_on_means:
+            multiply(down, (self._hidden, lower_bias, 0, 0, self._visible), self.chains, upper, lower)
+            multiply(up, (self._visible, upper_bias, 0, 0, self._means), self.chains, lower, upper)

@@ -18,7 +18,7 @@ from numba import cfunc, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from dbn.kernels import selection
-from dbn.kernels.compiled.vector import I64, WIDTH, instruction
+from dbn.kernels.compiled.vector import I64, WIDTH, inlined, instruction
 
 _PARALLEL_WORK = 40_000
 """Vector operations below which waking other threads costs more than it saves."""
@@ -50,12 +50,24 @@ def threads_for(work: int) -> int:
 
 
 def padded(size: int) -> int:
-    return -(-size // WIDTH) * WIDTH
+    return (size + WIDTH - 1) & -WIDTH
+
+
+whole_tiles = inlined(padded)
+"""`padded`, for compiled code."""
 
 
 def tasks_for(size: int, most: int, threads: int) -> int:
     """Into how many parts of at most `most` to split `size`, so that all threads get as many."""
     return min(size, -(-size // (most * threads)) * threads)
+
+
+@inlined
+def span_of(task: int, tasks: int, size: int, unit: int) -> tuple[int, int]:
+    """The first of a task's rows and their count, when `size` rows are shared out in whole units."""
+    units = (size + unit - 1) // unit
+    first = task * units // tasks * unit
+    return first, min((task + 1) * units // tasks * unit, size) - first
 
 
 class _Memory(threading.local):

@@ -17,8 +17,10 @@ from dbn.kernels.compiled.launch import (
     next_task,
     padded,
     scratch,
+    span_of,
     tasks_for,
     threads_for,
+    whole_tiles,
 )
 from dbn.kernels.compiled.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along, pair_up
 from dbn.kernels.compiled.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
@@ -41,12 +43,6 @@ from dbn.kernels.compiled.vector import (
 )
 
 _TASK_BUNDLES = 32
-
-
-@inlined
-def whole_tiles(size: int) -> int:
-    """`padded`, for compiled code."""
-    return (size + WIDTH - 1) & -WIDTH
 
 
 @routine
@@ -105,13 +101,6 @@ def write_block(copies: Copies, block: Floats, row: int, column: int) -> None:
         transpose_block(block, flipped, WIDTH, WIDTH >> paired)
 
 
-@routine
-def stage_block(block: Floats, source: Floats, stride: int, rows: int, columns: int) -> None:
-    """Copy the first BLOCK × WIDTH entries of a matrix, with zeros for those that it lacks."""
-    for row in range(BLOCK):
-        store(block, row * WIDTH, load_some(source, row * stride, columns) if row < rows else full(0.0))
-
-
 class _Packing(NamedTuple):
     matrix: Floats
     copies: Copies
@@ -120,19 +109,16 @@ class _Packing(NamedTuple):
 
 def _pack(launch: Any) -> None:
     job = launch[0]
-    block, rows, columns = (
-        at(job.space, next_member(launch) * BLOCK * WIDTH),
-        job.copies.rows,
-        job.copies.columns,
-    )
+    block = at(job.space, next_member(launch) * BLOCK * WIDTH)
+    rows, columns = job.copies.rows, job.copies.columns
     first = next_task(launch) * WIDTH
     while first < rows:
-        for row in range(first, first + WIDTH, BLOCK):
+        for top in range(first, first + WIDTH, BLOCK):
             for column in range(0, columns, WIDTH):
-                stage_block(
-                    block, at(job.matrix, row * columns + column), columns, rows - row, columns - column
-                )
-                write_block(job.copies, block, row, column)
+                for i in range(BLOCK):
+                    source = at(job.matrix, (top + i) * columns + column)
+                    store(block, i * WIDTH, load_some(source, 0, columns - column if top + i < rows else 0))
+                write_block(job.copies, block, top, column)
         first = next_task(launch) * WIDTH
 
 
@@ -196,11 +182,10 @@ def _pair_rows(target: Floats, stride: int, inputs: Floats, rows: int, depth: in
 def _multiply(launch: Any) -> None:
     job = launch[0]
     sums = at(job.space, next_member(launch) * job.space_each)
-    height, bundles = whole_tiles(job.depth), (job.rows + BUNDLE - 1) // BUNDLE
-    depth, task = lanes_for(job.depth, job.paired), next_task(launch)
+    height, depth = whole_tiles(job.depth), lanes_for(job.depth, job.paired)
+    task = next_task(launch)
     while task < job.tasks:
-        start = task * bundles // job.tasks * BUNDLE
-        rows = min((task + 1) * bundles // job.tasks * BUNDLE, job.rows) - start
+        start, rows = span_of(task, job.tasks, job.rows, BUNDLE)
         inputs, stride = at(job.inputs, start * job.depth), job.depth
         lists = lists_in(at(sums, BUNDLE * WIDTH), rows, height, job.paired)
         if HAS_PAIRS and job.paired:
@@ -215,21 +200,20 @@ def _multiply(launch: Any) -> None:
                     row, result = start + first + i, load(sums, i * WIDTH)
                     if is_given(job.bias):
                         result = result + load_some(job.bias, row * job.bias_stride + column, count)
+                    place = row * job.columns + column
                     if is_given(job.out):
-                        store_some(job.out, row * job.columns + column, count, result)
+                        store_some(job.out, place, count, result)
                     if is_given(job.means):
-                        store_some(
-                            job.means, row * job.columns + column, count, 1.0 / reciprocal_sigmoid(result)
-                        )
+                        store_some(job.means, place, count, 1.0 / reciprocal_sigmoid(result))
         task = next_task(launch)
 
 
 _multiply_kernel = Kernel(_Product, _multiply)
 
 
-def row_stride(bias: Tensor) -> int:
-    """How far apart the rows of a contiguous bias are: 0 when all share one."""
-    return 0 if bias.ndim == 1 else bias.shape[1]
+def locate_bias(bias: Tensor | None) -> tuple[int, int]:
+    """The address of a contiguous bias, and how far apart its rows are: 0 when all share one."""
+    return (0, 0) if bias is None else (bias.data_ptr(), 0 if bias.ndim == 1 else bias.shape[1])
 
 
 @lru_cache(256)
@@ -249,12 +233,8 @@ def multiply(packed: Tensor, operands: tuple[int, ...], rows: int, depth: int, c
 
 
 def product(inputs: Tensor, packed: Tensor, columns: int, bias: Tensor | None) -> Tensor:
-    inputs = inputs.contiguous()
+    inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
     rows, depth = inputs.shape
     out = inputs.new_empty(rows, columns)
-    bias_address = bias_stride = 0
-    if bias is not None:
-        bias = bias.contiguous()
-        bias_address, bias_stride = bias.data_ptr(), row_stride(bias)
-    multiply(packed, (inputs.data_ptr(), bias_address, bias_stride, out.data_ptr(), 0), rows, depth, columns)
+    multiply(packed, (inputs.data_ptr(), *locate_bias(bias), out.data_ptr(), 0), rows, depth, columns)
     return out

@@ -15,11 +15,13 @@ from dbn.kernels.compiled.launch import (
     next_task,
     padded,
     scratch,
+    span_of,
     tasks_for,
     threads_for,
+    whole_tiles,
 )
 from dbn.kernels.compiled.pairs import DITHER, HAS_PAIRS, lanes_for, pair_up
-from dbn.kernels.compiled.products import Copies, prefetch_copies, transpose_block, whole_tiles, write_block
+from dbn.kernels.compiled.products import Copies, prefetch_copies, transpose_block, write_block
 from dbn.kernels.compiled.rows import BUNDLE, Lists, list_rows, lists_in, lists_size, multiply_bundle
 from dbn.kernels.compiled.vector import (
     BLOCK,
@@ -44,7 +46,7 @@ from dbn.kernels.compiled.vector import (
     store_some,
     total,
 )
-from dbn.kernels.rules import NEGLIGIBLE, Outer, Rule
+from dbn.kernels.rules import NEGLIGIBLE, Gradient, Rule
 
 _TASK_BLOCKS = 16
 _FLAT_TASK = 256 * WIDTH
@@ -253,8 +255,7 @@ def _update(launch: Any) -> None:
     lower = at(tile, height * WIDTH)
     task = next_task(launch)
     while task < job.tasks:
-        start = task * blocks // job.tasks * BLOCK
-        rows = min((task + 1) * blocks // job.tasks * BLOCK, size) - start
+        start, rows = span_of(task, job.tasks, size, BLOCK)
         lists = lists_in(at(lower, whole_tiles(rows) * (height + BLOCK)), rows, height, job.copies.paired)
         _gather_lower(launch, start, rows, block, lower, lists.stride)
         list_rows(lists, lower, lists.stride, rows, job.terms.depth)
@@ -300,25 +301,22 @@ def update(
     threads = threads_for(rows * columns * (depth + 16) // WIDTH)
     tasks, each, shared = _plan(rows, columns, depth, threads)
     space = scratch(threads * each + shared)
-    terms, start = (
-        (addresses.buffer_info()[0], factors.buffer_info()[0], len(scales), depth),
-        space.data_ptr(),
-    )
+    terms = addresses.buffer_info()[0], factors.buffer_info()[0], len(scales), depth
+    start = space.data_ptr()
     job = *step, *terms, *shifts, gradient, *copies, tasks, each, start, start + 4 * threads * each
     _update_kernel(threads, job)
 
 
 def ascend_matrix(
     weight: Tensor,
-    gradient: Sequence[Outer] | Tensor,
+    gradient: Gradient,
     moments: Sequence[Tensor],
     rule: Rule,
     offsets: Sequence[Tensor] | None,
-    packed: Tensor | None,
-    flipped: Tensor | None,
+    copies: Sequence[Tensor | None],
     paired: bool,
 ) -> tuple[Tensor, Tensor] | None:
-    """`Link.ascend` on a contiguous weight and moments. `flipped` is the packed transpose."""
+    """`Link.ascend` on a contiguous weight and moments. The copies are of the weight and its transpose."""
     rows, columns = weight.shape
     table: list[int] = []
     scales, alive, dense = [], [], 0
@@ -336,7 +334,7 @@ def ascend_matrix(
         lower, upper = offsets[0].contiguous(), offsets[1].contiguous()
         result = weight.new_empty(rows), weight.new_empty(columns)
         shifts = lower.data_ptr(), upper.data_ptr(), result[0].data_ptr(), result[1].data_ptr(), 0, 0
-    addresses = (0 if copy is None else copy.data_ptr() for copy in (packed, flipped))
+    addresses = (0 if copy is None else copy.data_ptr() for copy in copies)
     step = *step_addresses(weight, moments, rule), *step_numbers(rule)
     update(step, table, scales, shifts, dense, (*addresses, paired, rows, columns))
     return result

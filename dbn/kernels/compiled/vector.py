@@ -98,16 +98,13 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]],
             return result or given[0]
 
         # Numba reads the number of arguments from this function's signature.
-        infer.__signature__ = _signature_of(len(parameters))  # type: ignore[attr-defined]
+        names = [Parameter(f"argument{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(parameters))]
+        infer.__signature__ = Signature(names)  # type: ignore[attr-defined]
         type_callable(wraps(emit)(stub))(lambda context: infer)
         lower_builtin(stub, *[types.Any] * len(parameters))(generate)
         return stub
 
     return decorate
-
-
-def _signature_of(count: int) -> Signature:
-    return Signature([Parameter(f"argument{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in range(count)])
 
 
 def _define_operator(symbol: Any, result: Any, emit: Callable[..., Any]) -> None:
@@ -190,8 +187,10 @@ def low_bits_as_exponent(builder: Any, x: Any) -> Any:
 @instruction(types.float32, vector)
 def total(builder: Any, x: Any) -> Any:
     """The sum of the lanes, added in pairs."""
-    while (half := x.type.count // 2) > 0:
+    half = x.type.count // 2
+    while half > 0:
         x = builder.fadd(shuffle(builder, x, x, range(half)), shuffle(builder, x, x, range(half, 2 * half)))
+        half = x.type.count // 2
     return builder.extract_element(x, I32(0))
 
 
@@ -219,18 +218,12 @@ def is_given(builder: Any, pointer: Any) -> Any:
     return cgutils.is_not_null(builder, pointer)
 
 
-def _cast_to(element: Any, low_level: Any) -> Any:
-    return instruction(types.CPointer(element), None)(
-        lambda b, source: b.bitcast(source, low_level.as_pointer())
-    )
+def _pointer_to(element: Any, low_level: Any, cast: Any = ir.IRBuilder.bitcast) -> Any:
+    return instruction(types.CPointer(element), None)(lambda b, x: cast(b, x, low_level.as_pointer()))
 
 
-as_ints, as_longs = _cast_to(types.int32, I32), _cast_to(types.int64, I64)
-
-
-@instruction(types.CPointer(types.float32), types.int64)
-def floats_at(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, F32.as_pointer())
+as_ints, as_longs = _pointer_to(types.int32, I32), _pointer_to(types.int64, I64)
+floats_at = _pointer_to(types.float32, F32, ir.IRBuilder.inttoptr)
 
 
 def _address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any:
@@ -240,15 +233,8 @@ def _address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any
 @instruction(types.void, None, types.int64)
 def prefetch_line(builder: Any, pointer: Any, offset: Any) -> None:
     """Ask for a cache line, to arrive in the second-level cache. Any address is allowed."""
-    call(
-        builder,
-        "llvm.prefetch.p0",
-        ir.VoidType(),
-        _address(builder, pointer, offset, I8),
-        I32(0),
-        I32(2),
-        I32(1),
-    )
+    line = _address(builder, pointer, offset, I8)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
 @inlined

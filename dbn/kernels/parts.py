@@ -1,0 +1,27 @@
+"""The tensors and settings of a whole update of CD or PCD."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from dbn.kernels.link import Link
+from dbn.kernels.reference import Groups
+
+
+@dataclass
+class Parts:
+    link: Link
+    biases: Sequence[Tensor]
+    moments: Sequence[Sequence[Tensor]]
+    """Of the weight, the lower bias and the upper bias."""
+    groups: Groups = ()
+    chains: Sequence[Tensor] | None = None
+    """Lower and upper states that persist. Without them, chains start at the batch."""
+    offsets: Sequence[Tensor] | None = None
+    """The running means of the two layers, for centering."""
+    offset_rate: float = 0.0
+    sparsity: tuple[float, float] = (0.0, 0.0)
+    """A target for the mean of each upper unit, and the cost of missing it."""
+    ends_on_means: bool = False
+    """Whether the last sweep takes the means of the lower units in place of a draw."""
