@@ -4,19 +4,34 @@ import os
 
 import torch
 
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 
 
 def choose_device(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     kind, _, number = name.partition(":")
+    if kind == "mps":
+        raise DBNError("device is mps, but Apple's GPUs lack the float64 that dbn needs. Set it to cpu.")
     if kind not in ("auto", "cuda") or not (number or "0").isdecimal():
         raise DBNError(f"device is {name!r}, but should be auto, cpu, cuda or such as cuda:1.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise DBNError(f"device is {name}, but torch finds {torch.cuda.device_count()} GPUs. Set it to cpu.")
-    return torch.device("cuda", index)
+    index, count = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if index >= count:
+        fewer = ", or start one process for each GPU" if count and not number else ""
+        raise DBNError(f"device is {name}, but torch finds {count} GPUs. Set it to cpu{fewer}.")
+    device = torch.device("cuda", index)
+    try:
+        # Torch also counts a card that its build has no code for. Only running something tells.
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        problem = f"device is {name}, but torch cannot run on {device} ({cause})."
+        # Processes that share a run must all be on one kind of device.
+        if kind != "auto" or int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise DBNError(f"{problem} Set it to cpu.") from error
+        warn(f"{problem} The CPU is used instead.")
+        return torch.device("cpu")
+    return device
 
 
 def check_memory(n_bytes: int, device: torch.device, what: str) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,9 @@ from torch import Tensor, distributed
 from dbn.errors import DBNError
 
 T = TypeVar("T")
+
+_LONGEST_WAIT = timedelta(days=1)
+"""The others wait while the first process measures or writes alone. Torch allows 10 or 30 minutes."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,16 @@ class Ranks:
 ALONE = Ranks()
 
 
+def _check_own_gpus(ranks: Ranks, device: torch.device) -> None:
+    """NCCL fails or hangs on a shared GPU. An index proves nothing: each process may see other cards."""
+    cards = ranks.gather(str(torch.cuda.get_device_properties(device).uuid))
+    if len(set(cards)) < ranks.size:
+        raise DBNError(
+            f"Some of the {ranks.size} processes share a GPU, but each needs its own. Set device to cuda "
+            "with no number, and start one process for each GPU."
+        )
+
+
 @contextmanager
 def launched_ranks(device: torch.device) -> Iterator[Ranks]:
     """Join the other processes if torchrun started this one."""
@@ -88,10 +102,15 @@ def launched_ranks(device: torch.device) -> Iterator[Ranks]:
         yield ALONE
         return
     ours = not distributed.is_initialized()
+    starts_nccl = ours and device.type == "cuda" and distributed.is_nccl_available()
     if ours:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # Python objects go by gloo, so the GPUs can be compared before NCCL first uses them.
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if starts_nccl else "gloo", timeout=_LONGEST_WAIT)
     try:
-        yield Ranks(distributed.get_rank(), distributed.get_world_size())
+        ranks = Ranks(distributed.get_rank(), distributed.get_world_size())
+        if starts_nccl:
+            _check_own_gpus(ranks, device)
+        yield ranks
     finally:
         if ours:
             distributed.destroy_process_group()

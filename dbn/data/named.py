@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ DOWNLOADS = {
         ),
     ),
 }
+_RETRIES = 2
 
 
 def digits() -> dict[str, Dataset]:
@@ -56,16 +58,21 @@ def download(name: str) -> Path:
     def fetch_and_unpack(url: str, output: str, owner: Any) -> None:
         packed = io.BytesIO()
         pooch.HTTPDownloader(timeout=30)(url, packed, owner)
-        Path(output).write_bytes(gzip.decompress(packed.getvalue()))
+        try:
+            Path(output).write_bytes(gzip.decompress(packed.getvalue()))
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError("The file is damaged.") from error  # Pooch tries again after a ValueError.
 
     address, checksums = DOWNLOADS[name]
     folder = Path(pooch.os_cache("dbn")) / name
-    for file, checksum in zip(IDX_FILES["train"] + IDX_FILES["test"], checksums, strict=True):
-        url = f"{address}{file}.gz"
+    hashes = dict(zip(IDX_FILES["train"] + IDX_FILES["test"], checksums, strict=True))
+    urls = {file: f"{address}{file}.gz" for file in hashes}
+    source = pooch.Pooch(folder, address, hashes, urls, retry_if_failed=_RETRIES)
+    for file, url in urls.items():
         try:
-            pooch.retrieve(url, f"sha256:{checksum}", fname=file, path=folder, downloader=fetch_and_unpack)
+            source.fetch(file, downloader=fetch_and_unpack)
         except Exception as error:  # The network, the disk, gzip and the checksum each fail in their own way.
-            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
+            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error.__cause__ or error).__name__
             raise DBNError(
                 f"Could not download {url} ({cause}). Try again, or put the four IDX files in a folder "
                 f"named {name} and set the variable DBN_DATA to the folder above it."
