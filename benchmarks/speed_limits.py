@@ -64,11 +64,11 @@ def bandwidth(size: int, repeats: int) -> float:
 
 def rows_added(rbm: dbn.RBM, start: Tensor, generator: torch.Generator) -> tuple[float, float]:
     """How many visible and hidden units' weights one sweep of all the chains adds up."""
-    link, biases = kernels.Link(rbm.weight), (rbm.visible_bias, rbm.hidden_bias)
+    matrix, biases = kernels.WeightMatrix(rbm.weight), (rbm.visible_bias, rbm.hidden_bias)
     before = kernels.gibbs(
-        link, *biases, kernels.bernoulli(link.up(start, biases[1]), generator), 50, generator
+        matrix, *biases, kernels.bernoulli(matrix.up(start, biases[1]), generator), 50, generator
     )
-    after = kernels.gibbs(link, *biases, before[1], 1, generator)
+    after = kernels.gibbs(matrix, *biases, before[1], 1, generator)
     visible, hidden = (
         torch.minimum(new.sum(1), (new != old).sum(1)).sum().item()
         for old, new in zip(before[:2], after[:2], strict=True)
@@ -79,10 +79,10 @@ def rows_added(rbm: dbn.RBM, start: Tensor, generator: torch.Generator) -> tuple
 @torch.no_grad()
 def limits_table(rbm: dbn.RBM, binary: Tensor, repeats: int) -> list[list[str]]:
     generator, (visible, hidden), rows = torch.Generator().manual_seed(0), rbm.weight.shape, len(binary)
-    link, dense = kernels.Link(rbm.weight.clone()), torch.rand(rows, visible, generator=generator)
+    matrix, dense = kernels.WeightMatrix(rbm.weight.clone()), torch.rand(rows, visible, generator=generator)
     means, moments = rbm.hidden_mean(binary), (torch.zeros(visible, hidden), torch.zeros(visible, hidden))
     rule, start = kernels.Rule(True, 1e-6, 0.9, 0.0, 1), rbm.gibbs(binary, steps=50, generator=generator)
-    upper = kernels.bernoulli(link.up(start, rbm.hidden_bias), generator)
+    upper = kernels.bernoulli(matrix.up(start, rbm.hidden_bias), generator)
     lower_rows, upper_rows = rows_added(rbm, start, generator)
     arithmetic = "FMA", "GFLOP/s", flop_rate(repeats)
     cache = "L2 reads", "GB/s", bandwidth(TILE_BYTES, repeats)
@@ -91,21 +91,21 @@ def limits_table(rbm: dbn.RBM, binary: Tensor, repeats: int) -> list[list[str]]:
     outer_cache = "L3 rewrites", "GB/s", updated.nbytes / best_seconds(lambda: updated.neg_(), repeats)
 
     def update(lower: Tensor) -> None:
-        link.ascend([kernels.Outer(lower, means, 0.01), kernels.Outer(lower, means, -0.02)], moments, rule)
+        matrix.ascend([kernels.Outer(lower, means, 0.01), kernels.Outer(lower, means, -0.02)], moments, rule)
 
-    link.down(means)
+    matrix.down(means)
     work = {
-        "Dense product": (lambda: link.up(dense), 2 * rows * visible * hidden, arithmetic),
-        "Sparse product": (lambda: link.up(binary), 4 * binary.sum().item() * hidden, cache),
+        "Dense product": (lambda: matrix.up(dense), 2 * rows * visible * hidden, arithmetic),
+        "Sparse product": (lambda: matrix.up(binary), 4 * binary.sum().item() * hidden, cache),
         "100 Gibbs sweeps": (
-            lambda: kernels.gibbs(link, rbm.visible_bias, rbm.hidden_bias, upper, 100, generator),
+            lambda: kernels.gibbs(matrix, rbm.visible_bias, rbm.hidden_bias, upper, 100, generator),
             100 * 4 * (lower_rows * hidden + upper_rows * visible),
             cache,
         ),
         "Dense gradient and Adam": (lambda: update(dense), 4 * rows * visible * hidden, arithmetic),
         "Sparse gradient and Adam": (lambda: update(binary), updated.nbytes, outer_cache),
     }
-    rounded = kernels.Link(link.weight.clone())
+    rounded = kernels.WeightMatrix(matrix.weight.clone())
     rounded.allow_rounding()
     if rounded.is_rounded:
         doubled = "Twice the FMA rate", "GFLOP/s", 2 * arithmetic[2]

@@ -6,6 +6,8 @@ The public names load on first use, so that `dbn --help` need not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dbn.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from dbn.errors import DBNError, DBNWarning
     from dbn.estimators import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from dbn.training.learners.base import Learner
     from dbn.units import Units
 
-__version__ = "0.2.0"
 _HOMES = {
     "errors": ("DBNError", "DBNWarning"),
     "estimators": ("DBNClassifier", "DBNImputer", "DBNRegressor", "DBNTransformer"),

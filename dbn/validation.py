@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from dbn.errors import DBNError
 
 Model = TypeVar("Model", bound=BaseModel)
-_MOST_COMPLAINTS = 5
+_MOST_ERRORS = 5
 # What other libraries call our settings.
 _SYNONYMS = {
     "lr": "learning_rate",
@@ -67,8 +67,6 @@ def _path_in(data: Any, error: Any) -> tuple[Any, ...]:
 
 def _expectation(errors: list[Any]) -> str:
     wishes = [error["msg"].removeprefix("Value error, ").removeprefix("Input ") for error in errors]
-    if errors[0]["loc"] == ("device",):
-        wishes = ["should be auto, cpu, cuda or such as cuda:1"]
     wishes = ["should be a mapping of keys to values" if "instance of" in wish else wish for wish in wishes]
     wishes = ["should have at least one entry" if "at least 1 item" in wish else wish for wish in wishes]
     first, *others = dict.fromkeys(wish.partition(", unable")[0].partition(", got")[0] for wish in wishes)
@@ -110,4 +108,4 @@ def validated(model: type[Model], data: Any) -> Model:
                 if "pretrain" in path and isinstance(errors[0]["input"], list) and "layers" not in path:
                     text += " For single layers, use `layers`, such as [{epochs: 5}, {epochs: 9}]."
             lines.append(f"{'.'.join(map(str, path))}: {text}" if path else text)
-        raise DBNError("\n".join(lines[:_MOST_COMPLAINTS])) from None
+        raise DBNError("\n".join(lines[:_MOST_ERRORS])) from None

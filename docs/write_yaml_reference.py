@@ -40,7 +40,7 @@ stages:
 
 `pretrain` comes before the other stages that train, and `updown` or `dbm` before `finetune` and
 `autoencoder`. A run has either `dbm` or any of `updown` and `autoencoder`. `updown`, `dbm`, `evaluate` and
-`sample` may be repeated. Wherever a key takes a unit family or a method, it also takes [your own](extending.md).
+`sample` may be repeated. A key that takes a unit family or a method also takes [your own](extending.md).
 """
 USUAL_ORDER = ["pretrain", "updown", "dbm", "finetune", "autoencoder", "evaluate", "sample"]
 NAMES = {int: "whole number", float: "number", bool: "true, false", str: "text", Path: "path"}

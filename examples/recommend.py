@@ -37,6 +37,11 @@ def main():
     config = {"data": {"train": path, "ratings": columns, "test_fraction": 0.1}}
     model = dbn.train(config, out=options.out / "run", overwrite=True)
 
+    results = model.results["evaluate"]
+    print(f"Test RMSE: {results['rmse']:.3f}")
+    print(f"Test RMSE of user and item biases: {results['bias_rmse']:.3f}")
+    print(f"Test nDCG: {results['ndcg@10']:.3f}")
+    print(f"Test nDCG of the most popular films: {results['popularity_ndcg@10']:.3f}")
     print("For user 0:", *model.recommend(0, n=5)["item"])
     newcomer = {"horror-03": 5, "horror-17": 4, "musical-08": 1}
     print(f"For a new user who rated {newcomer}:", *model.recommend(ratings=newcomer, n=5)["item"])

@@ -27,7 +27,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs(page, tmp_path, monkeypatch, own_names):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":
         birds().to_csv("birds.csv", index=False)
@@ -36,7 +36,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             shorter = ["pretrain.epochs=20"] if line.startswith("train") else []
             succeeds(*shlex.split(line, comments=True), *shorter)
         assert len(Path("predictions.csv").read_text().splitlines()) == 10
-    names = {}
+    names = {"__name__": "page"}
     with torch.random.fork_rng([]):
         for code in blocks(page, "python"):
             exec(compile(code, page.name, "exec"), names)

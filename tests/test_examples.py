@@ -1,4 +1,4 @@
-"""Every example runs at a small size, and those that print a score reach a sensible one."""
+"""Every example runs at a small size, and beats the baseline that it prints."""
 
 import re
 import runpy
@@ -14,17 +14,24 @@ EXPECTED = {
     "forecast": lambda figures: figures["Forecast RMSE"] < 0.3 * figures["RMSE of repeating the last value"],
     "inpainting": lambda figures: figures["RMSE of the RBM"] < 0.85 * figures["RMSE of the mean image"],
     "own_torch_model": lambda figures: figures["Accuracy with pretraining"] > 0.7,
+    "own_sampler": lambda figures: (
+        figures["Test nats of the RBM"] < figures["Test nats of independent pixels"] - 3
+    ),
+    "ising": lambda figures: figures["Nats of the RBM"] < figures["Nats of a perfect model"] + 0.6,
+    "recommend": lambda figures: (
+        figures["Test RMSE"] < 0.8 * figures["Test RMSE of user and item biases"]
+        and figures["Test nDCG"] > 2 * figures["Test nDCG of the most popular films"]
+    ),
 }
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example(path, tmp_path, monkeypatch, capsys):
+def test_example(path, tmp_path, monkeypatch, capsys, own_names):
     out = tmp_path / "out"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path), "--quick", "--out", str(out)])
     with torch.random.fork_rng([]):
         runpy.run_path(str(path), run_name="__main__")
     assert any(file.is_file() for file in out.rglob("*"))
-    if path.stem in EXPECTED:
-        printed = re.findall(r"^(.+): ([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
-        assert EXPECTED[path.stem]({name: float(value) for name, value in printed})
+    printed = re.findall(r"^(.+): ([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
+    assert EXPECTED[path.stem]({name: float(value) for name, value in printed})

@@ -171,7 +171,9 @@ def test_a_pickled_estimator_holds_no_tensor_of_the_device(device):
 
     Watcher(io.BytesIO()).dump(model)
     assert devices == {"cpu"}
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).transform(rows), model.transform(rows), atol=1e-5)
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(model)).transform(rows), model.transform(rows), atol=1e-5
+    )
 
 
 def test_modules_on_the_device_take_rows_and_generators_of_the_cpu(device, generator):

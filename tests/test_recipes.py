@@ -1,24 +1,32 @@
-"""Every shipped recipe is valid, and runs at a tiny size."""
+"""Every shipped recipe is valid, and at a small size learns more than a baseline does."""
 
+import numpy as np
 import pytest
-from runs import QUICK_EVALUATE, QUICK_SAMPLE
+from runs import QUICK_SAMPLE
 
 import dbn
+from dbn.data.named import digits
 from dbn.pipeline.config.recipes import recipe_paths, recipe_summary
 from dbn.pipeline.config.schema import load_config
 
+TRAINING = {"epochs": 12, "batch_size": 40, "learning_rate": 0.02}
+EVALUATION = {"runs": 20, "temperatures": 100, "reverse_rows": 0, "likelihood_rows": 200}
+PIXELS = digits()["train"].inputs.reshape(-1, 64)
+SHARES = PIXELS.mean(0).clip(1e-3)
+INDEPENDENT = (SHARES * np.log(SHARES) + (1 - SHARES) * np.log1p(-SHARES)).sum()
+
 
 def shrunk(config):
-    """The same stages and kinds of layer, on a few digits."""
+    """The same stages and kinds of layer, on the small digits."""
     plain = config.to_dict()
-    plain["data"] |= {"train": "digits", "max_rows": 150, "max_labels": config.data.max_labels and 50}
-    if (hidden := plain["model"]["hidden"]) != "auto":
-        plain["model"]["hidden"] = [6 if isinstance(layer, int) else layer | {"size": 2} for layer in hidden]
+    plain["data"] |= {"train": "digits", "max_labels": config.data.max_labels and 500}
+    hidden = plain["model"]["hidden"]
+    plain["model"]["hidden"] = [32 if isinstance(layer, int) else layer | {"size": 4} for layer in hidden]
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
-        settings |= (QUICK_EVALUATE | QUICK_SAMPLE).get(name, {"epochs": 1})
+        settings |= (QUICK_SAMPLE | {"evaluate": EVALUATION}).get(name, TRAINING)
         for layer in settings.get("layers", []):
-            layer["epochs"] = 1
+            layer |= TRAINING | ({"sparsity_target": 0.2} if "sparsity_target" in layer else {})
     return plain
 
 
@@ -34,8 +42,13 @@ def train_tiny(name, out=None):
 def test_recipe(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert recipe_summary(recipe_paths()[name]).endswith(".")
-    results = train_tiny(name).results["evaluate"]
+    *_, results = train_tiny(name).results.values()
     assert results.keys() & {"error", "log_likelihood", "squared_error"}
+    assert results.get("error", 0) < 0.3, "guessing errs on 0.9"
+    assert results.get("squared_error", 0) < 0.6 * PIXELS.var(0).sum()
+    if "log_likelihood" in results:
+        print(name, results["log_likelihood"]["value"], INDEPENDENT, results.get("error"))
+        assert results["log_likelihood"]["value"] > INDEPENDENT + 0.5
 
 
 def test_the_digits_recipe_classifies_and_draws_its_labels():

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from dbn import __version__
 from dbn.errors import DBNError, DBNWarning
+from dbn.version import __version__
 
 
 def output_path(text: str | Path) -> Path:

@@ -12,7 +12,7 @@ from dbn.registry import register
 
 @final
 @register
-class Dense(kernels.Link, Coupling):
+class Dense(kernels.WeightMatrix, Coupling):
     """`weight` is the (lower, upper) matrix itself. Products and updates run on the kernels."""
 
     name = "dense"

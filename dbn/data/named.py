@@ -72,7 +72,9 @@ def download(name: str) -> Path:
         try:
             source.fetch(file, downloader=fetch_and_unpack)
         except Exception as error:  # The network, the disk, gzip and the checksum each fail in their own way.
-            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error.__cause__ or error).__name__
+            cause = (
+                "its checksum is wrong" if "SHA256" in str(error) else type(error.__cause__ or error).__name__
+            )
             raise DBNError(
                 f"Could not download {url} ({cause}). Try again, or put the four IDX files in a folder "
                 f"named {name} and set the variable DBN_DATA to the folder above it."

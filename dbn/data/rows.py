@@ -59,7 +59,7 @@ class Rows:
         return joined(self.chunks(), self.count)
 
     def subsample(self, limit: int) -> Tensor:
-        """The positions of at most `limit` random rows, the same at every call. Very wide data gives fewer."""
+        """The positions of at most `limit` random rows, the same at every call. Wide data gives fewer."""
         return subsample(self.count, min(limit, max(100, 8 * _CHUNK_VALUES // self.width)))
 
     def sample(self, limit: int) -> Tensor:
@@ -67,12 +67,10 @@ class Rows:
 
     def squared_error(self, reconstruct: Callable[[Tensor], Tensor]) -> float:
         """Summed over the observed values of a row, and averaged over the rows."""
-        return (
-            sum((reconstruct(chunk) - chunk).square().nansum().item() for chunk in self.chunks()) / self.count
-        )
+        return sum((reconstruct(part) - part).square().nansum().item() for part in self.chunks()) / self.count
 
     def map(self, function: Callable[[Tensor], Tensor], width: int, **changes: bool) -> "Rows":
-        """A function of the rows, worked out a batch at a time. It leaves no gaps, unless `has_gaps` says so."""
+        """A function of the rows, worked out a batch at a time. It has gaps only if `changes` say so."""
         mapped = Rows(self.count, width, lambda indices: function(self.take(indices)), False, self.is_random)
         return replace(mapped, **changes)  # type: ignore[arg-type]
 

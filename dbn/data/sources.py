@@ -44,9 +44,6 @@ def read_dataset(source: Any, settings: DataSettings, *, width: int | None = Non
     return dataset if settings.window is None else windowed(dataset, settings.window, forecast=True)
 
 
-series_windows = read_dataset
-
-
 def read_source(
     source: Source | Path, settings: DataSettings, *, needs_target: bool, width: int | None = None
 ) -> dict[str, Dataset]:

@@ -60,10 +60,8 @@ class DBNEstimator(BaseEstimator):
     fitted_: Fitted = field(init=False)
 
     def set_params(self, **params: Any) -> Self:
-        """Besides the arguments, single settings of a stage can be set, as in `pretrain__weight_decay=0.01`."""
-        nested = [
-            name for name in params if name.partition("__")[0] in ("pretrain", "finetune") and "__" in name
-        ]
+        """It also takes single settings of a stage, as in `pretrain__weight_decay=0.01`."""
+        nested = [name for name in params if name.startswith(("pretrain__", "finetune__"))]
         super().set_params(**{name: value for name, value in params.items() if name not in nested})
         for name in nested:
             stage, _, key = name.partition("__")

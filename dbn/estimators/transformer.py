@@ -79,7 +79,7 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstim
         return self.fitted_.transform(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood of the rows in nats, or a lower bound on it, so that a search needs no labels.
+        """The mean log-likelihood of the rows in nats, or a lower bound on it, for a search without labels.
 
         Unlike `score_samples` it includes log Z, so different models can be compared by it.
         """

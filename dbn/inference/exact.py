@@ -43,7 +43,7 @@ def check_work(work: float) -> None:
     if work > MAX_WORK:
         raise DBNError(
             f"This model is too large to sum exactly: the limit is {MAX_WORK:.0e} terms, or about 25 binary "
-            "units on the smaller side, and only units with a list of `values` can be summed. Use method `auto`."
+            "units on the smaller side, which need a list of `values`. Use method `auto`."
         )
 
 

@@ -5,16 +5,16 @@ The two draw from the same distributions, but not the same numbers.
 """
 
 from dbn.kernels.contrast import ContrastiveStep
-from dbn.kernels.link import Link
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
 from dbn.kernels.selection import training_precision, use
+from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
     "ContrastiveStep",
-    "Link",
     "Outer",
     "Rule",
+    "WeightMatrix",
     "anneal",
     "ascend",
     "bernoulli",

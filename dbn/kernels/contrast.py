@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 from weakref import proxy
 
 from torch import Generator, Tensor
 
 from dbn.kernels import graphs
-from dbn.kernels.link import MOST_CASES
 from dbn.kernels.parts import Parts
 from dbn.kernels.rules import Rule
 from dbn.kernels.sampling import check_groups
 from dbn.kernels.selection import MOST_UNITS, can_compile, compiled
+from dbn.kernels.weights import MOST_CASES
 
 _ALWAYS_FASTER = 1 << 14
 """With fewer weights than this, torch's overhead outweighs any advantage of its dense products."""
@@ -40,13 +40,13 @@ class ContrastiveStep(Parts):
         if not (is_compiled or graphs.can_capture(batch)):
             return None
         written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
-        tensors = [self.link.weight, *written]
-        if (places := [*map(Tensor.data_ptr, tensors), self.link.weight.shape]) != self._places:
+        tensors = [self.matrix.weight, *written]
+        if (places := [*map(Tensor.data_ptr, tensors), self.matrix.weight.shape]) != self._places:
             # Plans hold addresses. Holding the memory too keeps a new tensor from taking one of them.
             self._plans, self._places, self._memory = {}, places, [tensor.detach() for tensor in tensors]
         states = (self._launch if is_compiled else self._replay)(batch, steps, rule, generator)
         if states is not None:
-            self.link.mark_written(written)
+            self.matrix.mark_written(written)
         return states
 
     def _launch(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor | None:
@@ -64,15 +64,15 @@ class ContrastiveStep(Parts):
         key = batch.shape, steps, rule._replace(rate=0, step=0), generator
         if key not in self._plans:
             # A reference back to this step would keep the graph's memory until the next garbage collection.
-            self._plans[key] = graphs.CapturedContrast(proxy(self), batch, steps, generator)
+            self._plans[key] = graphs.CapturedContrast(cast(Parts, proxy(self)), batch, steps, generator)
         return self._plans[key](batch, rule)
 
     def _is_small(self) -> bool:
-        return self.link.weight.numel() < _ALWAYS_FASTER
+        return self.matrix.weight.numel() < _ALWAYS_FASTER
 
     def _fits(self, batch: Tensor, rule: Rule) -> bool:
         """Compiled code reads raw memory, so every shape is checked here, once."""
-        weight, rows = self.link.weight, len(batch)
+        weight, rows = self.matrix.weight, len(batch)
         (lower, upper), parameters = weight.shape, [weight, *self.biases]
         check_groups(self.groups, lower)
         count = len(self.chains[0]) if self.chains else rows

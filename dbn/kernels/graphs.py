@@ -99,7 +99,7 @@ class CapturedContrast:
 
     def _sample(self) -> tuple[list[Tensor], list[Tensor]]:
         parts, generator = self._parts, self._generator
-        weight, (lower_bias, upper_bias) = parts.link.weight, parts.biases
+        weight, (lower_bias, upper_bias) = parts.matrix.weight, parts.biases
         field = reference.product(self._batch, weight, upper_bias)
         upper = parts.chains[1] if parts.chains else reference.bernoulli(field, generator)
         if sweeps := self._steps - parts.ends_on_means:
@@ -121,7 +121,7 @@ def _ascend(parts: Parts, data: list[Tensor], chains: list[Tensor], rule: Rule) 
     if parts.offsets:
         lower, upper = centres = tuple(parts.offsets[i].lerp_(means[i], parts.offset_rate) for i in range(2))
         terms.append(Outer(torch.stack([lower, gaps[0]]), torch.stack([gaps[1], upper]), -1.0))
-    shifts = parts.link.ascend(terms, parts.moments[0], rule, centres)
+    shifts = parts.matrix.ascend(terms, parts.moments[0], rule, centres)
     for bias, shift in zip(parts.biases, shifts or (), strict=False):
         bias.sub_(shift)
     target, cost = parts.sparsity

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dbn.kernels.link import Link
 from dbn.kernels.reference import Groups
+from dbn.kernels.weights import WeightMatrix
 
 
 @dataclass
 class Parts:
-    link: Link
+    matrix: WeightMatrix
     biases: Sequence[Tensor]
     moments: Sequence[Sequence[Tensor]]
     """Of the weight, the lower bias and the upper bias."""

@@ -4,9 +4,9 @@ from torch import Generator, Tensor
 
 from dbn.errors import DBNError
 from dbn.kernels import graphs, reference
-from dbn.kernels.link import Link
 from dbn.kernels.reference import BinaryRBM, Groups, Sweep
 from dbn.kernels.selection import MOST_UNITS, bias_fits, can_compile, compiled
+from dbn.kernels.weights import WeightMatrix
 
 
 def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
@@ -34,7 +34,7 @@ def _can_compile(rbm: BinaryRBM, start: Tensor, side: int) -> bool:
 
 
 def gibbs(
-    link: Link,
+    matrix: WeightMatrix,
     lower_bias: Tensor,
     upper_bias: Tensor,
     upper: Tensor,
@@ -51,15 +51,15 @@ def gibbs(
     """
     if steps < 1:
         raise DBNError(f"Gibbs sampling needs at least one step, not {steps}.")
-    rbm = BinaryRBM(link.weight, lower_bias, upper_bias, groups)
+    rbm = BinaryRBM(matrix.weight, lower_bias, upper_bias, groups)
     if _can_compile(rbm, upper, 1):
-        return compiled().gibbs((link.packed(False), link.packed(True)), rbm, upper, steps, generator)
+        return compiled().gibbs((matrix.packed(False), matrix.packed(True)), rbm, upper, steps, generator)
     run = graphs.gibbs if steps >= graphs.FEWEST_SWEEPS and graphs.can_capture(upper) else reference.gibbs
     return run(rbm, upper, steps, generator)
 
 
 def anneal(
-    link: Link,
+    matrix: WeightMatrix,
     lower_bias: Tensor,
     upper_bias: Tensor,
     base_bias: Tensor,
@@ -75,10 +75,10 @@ def anneal(
     Each step along `betas`, rising or falling, adds the change in that, then sweeps (upper, then lower).
     Returns the last lower states and the float64 sums of the changes.
     """
-    rbm = BinaryRBM(link.weight, lower_bias, upper_bias, groups)
+    rbm = BinaryRBM(matrix.weight, lower_bias, upper_bias, groups)
     fits = _can_compile(rbm, lower, 0) and can_compile(base_bias) and bias_fits(base_bias, *lower.shape)
     if fits and betas.ndim == 1:
-        copies = link.packed(False), link.packed(True)
+        copies = matrix.packed(False), matrix.packed(True)
         return compiled().anneal(copies, rbm, base_bias, lower, betas, generator)
     if len(betas) >= graphs.FEWEST_SWEEPS and graphs.can_capture(lower):
         return graphs.anneal(rbm, base_bias, lower, betas, generator)

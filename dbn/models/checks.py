@@ -79,7 +79,7 @@ def chain_start(units: Units, values: Any, steps: int, like: Tensor) -> Tensor:
 
 
 def with_parameters(model: M, own: Iterable[Tensor], given: Sequence[Tensor]) -> M:
-    """`model` with copies of the `given` tensors in its `own`, in the dtype and on the device of the first."""
+    """`model` with the `given` tensors copied into its `own`, in the dtype and on the device of the first."""
     first = given[0]
     model.to(first.device, first.dtype if first.is_floating_point() else None)
     for parameter, values in zip(own, given, strict=True):

@@ -200,7 +200,7 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
         is_line = points.shape[1] == 1
         if is_line:
             points = np.column_stack([points, np.arange(len(points))])
-        axes.scatter(*points.T, c=shades, s=18 if len(points) < 500 else 8, alpha=0.7, linewidths=0)
+        axes.scatter(points[:, 0], points[:, 1], 18 if len(points) < 500 else 8, shades, alpha=0.7, lw=0)
         for index, name in enumerate(classes if classes and len(classes) <= 20 else ()):
             if (members := np.asarray(colors) == index).any():
                 box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": palette(index), "alpha": 0.9}

@@ -26,7 +26,7 @@ _ASSOCIATED = 24
 def filters(display: Display, weights: Tensor) -> Picture:
     caption = (
         "The weights from the pixels to units of the first hidden layer, strongest first, each on its own "
-        f"scale. {display.signs} Strokes and blobs are learned features; speckle is a unit that has learned little."
+        f"scale. {display.signs} Strokes and blobs are learned features; speckle has learned little."
     )
     strongest = weights[weights.norm(dim=1).argsort(descending=True)[:_FILTERS]]
     return Picture("filters.png", "Filters", caption, pictures.grid(display.signed(strongest), ACROSS))
@@ -42,7 +42,7 @@ def reconstructions(
         shown["autoencoder"] = coder.reconstruct(model, rows)
     caption = (
         "Images, and what comes back from a layer's features. This shows what the layer keeps. It does not "
-        "measure the model's quality: a model that merely copies would do best. Any missing pixels are orange."
+        "measure the model's quality: a model that merely copies would do best. Missing pixels are orange."
     )
     content = pictures.sheet(list(map(display.tiles, shown.values())))
     return Picture("reconstructions.png", "Reconstructions", caption, content, list(shown))

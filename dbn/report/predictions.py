@@ -69,7 +69,7 @@ def _by_target(found: Predictions) -> Iterator[Block]:
     series = list(zip(found.names, found.truth.T, found.predicted.T, strict=True))
     panels = [(name, truth[shown], predicted[shown]) for name, truth, predicted in series[:_MOST_TARGETS]]
     caption = (
-        f"One dot for each of {rows_in(len(panels[0][1]), found.split)}. Perfect predictions lie on the line; "
+        f"One dot for each of {rows_in(len(shown), found.split)}. Perfect predictions lie on the line; "
         f"a flat cloud means that the inputs told little.{first_of(len(panels), len(series), 'targets')}"
     )
     content = charts.against(panels, "true", "predicted")

@@ -58,8 +58,8 @@ def moving_chains(display: Display, model: Generative, generator: Generator) -> 
     count = min(2 * ACROSS, max(1, _ANIMATED_VALUES // display.encoder.size))
     frames = map(display.encoder.decode, chain_frames(model, count, _CHAIN_SWEEPS, None, generator, _FRAMES))
     caption = (
-        f"{counted(count, 'Gibbs chain')} with no label held, {counted(_CHAIN_SWEEPS // _FRAMES, 'sweep')} from "
-        "one frame to the next. A chain that mixes well drifts from one kind of image to another; one that only "
+        f"{counted(count, 'Gibbs chain')} with no label held, {_CHAIN_SWEEPS // _FRAMES} sweeps from one "
+        "frame to the next. A chain that mixes well drifts from one kind of image to another; one that only "
         "flickers is stuck in a mode."
     )
     content = pictures.animation(list(frames), display.shape, ACROSS, display.limits)

@@ -76,7 +76,7 @@ def _restore(loop: Loop, tensors: dict[str, Tensor], facts: dict[str, Any]) -> N
 
 
 def read_progress(folder: Path) -> tuple[dict[str, bool], dict[str, Any]]:
-    """For each stage that has checkpoints, whether all are of finished phases; and what they say of the data."""
+    """For each stage with checkpoints, whether all its phases finished; and what they say of the data."""
     stages: dict[str, bool] = {}
     data: dict[str, Any] = {}
     for path in sorted(folder.glob("[!.]*.safetensors")):

@@ -54,7 +54,7 @@ def _check_family(units: Units) -> None:
         if (shape, dtype) != (field.shape, field.dtype):
             raise DBNError(
                 f"`{method}` of the {units.name} units gave shape {tuple(shape)} in {dtype}, for a field of "
-                f"shape {tuple(field.shape)} in {field.dtype}. Return one value for each unit, like the field."
+                f"shape {tuple(field.shape)} in {field.dtype}. Return a tensor like the field."
             )
     if units.values and len(units.variables) == units.size:
         values = torch.tensor(units.values).to(field)[:, None, None].expand(-1, *field.shape)

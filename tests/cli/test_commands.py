@@ -146,9 +146,9 @@ def test_nothing_is_overwritten_unasked(digits_run, tmp_path):
 
 
 def test_ctrl_c_says_how_to_resume(monkeypatch, tmp_path):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("dbn.pipeline.progress.Progress.advance", interrupt)
+    monkeypatch.setattr("dbn.pipeline.progress.Progress.on_update", interrupt)
     result = command("train", "digits", "seed=2", "--out", tmp_path)
     assert result.exit_code == 130 and f"dbn train digits seed=2 --out {tmp_path} --resume" in result.output

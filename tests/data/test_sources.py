@@ -49,6 +49,7 @@ def mirror(tmp_path, monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(named, "DOWNLOADS", {"mnist": (f"http://127.0.0.1:{server.server_port}/", checksums)})
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield folder
     server.shutdown()
@@ -62,6 +63,14 @@ def test_a_download_is_cached(mirror):
     for splits in (first, load("mnist")):
         np.testing.assert_array_equal(splits.train.inputs, IMAGES)
         assert splits.test.targets["label"].tolist() == [0, 1, 2]
+
+
+def test_a_download_that_breaks_off_is_tried_again(mirror, monkeypatch):
+    images = mirror / "train-images-idx3-ubyte.gz"
+    whole = images.read_bytes()
+    images.write_bytes(whole[:20])
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: images.write_bytes(whole))
+    np.testing.assert_array_equal(load("mnist").train.inputs, IMAGES)
 
 
 def test_a_wrong_or_failed_download_is_not_kept(mirror, tmp_path):

@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dbn import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
 
 QUICK = {"hidden_layer_sizes": (16,), "pretrain_epochs": 2}
+SAME_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 
 
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
@@ -21,7 +22,8 @@ QUICK = {"hidden_layer_sizes": (16,), "pretrain_epochs": 2}
         DBNImputer(**QUICK),
         DBNClassifier(**QUICK, finetune_epochs=10, learning_rate=0.05),
         DBNRegressor(**QUICK, finetune_epochs=10, learning_rate=0.05),
-    ]
+    ],
+    expected_failed_checks=lambda _: dict.fromkeys(SAME_AS_REPEATS, "Repeated rows take other random draws."),
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

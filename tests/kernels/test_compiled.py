@@ -10,7 +10,7 @@ import torch
 
 from dbn import kernels
 from dbn.errors import DBNError
-from dbn.kernels import Link, Outer, Rule, reference
+from dbn.kernels import Outer, Rule, WeightMatrix, reference
 from dbn.kernels.compiled import chains, updates
 from dbn.kernels.compiled.draws import philox
 from dbn.kernels.compiled.vector import floats_at, store
@@ -42,19 +42,29 @@ def test_philox_gives_the_published_answers(counter, key, answer, lane):
 def run_everything(seed):
     """Odd seeds round, where the CPU can."""
     generator = torch.Generator().manual_seed(seed)
-    link = Link(torch.randn(330, 200, generator=generator) / 4)
+    matrix = WeightMatrix(torch.randn(330, 200, generator=generator) / 4)
     if seed % 2:
-        link.allow_rounding()
+        matrix.allow_rounding()
     biases = torch.randn(330, generator=generator), torch.randn(200, generator=generator)
     # Near this density some bundles of chains are listed and some are not.
     start = kernels.bernoulli(torch.full((150, 200), -0.4), generator)
-    lower, upper, mean = kernels.gibbs(link, *biases, start, 20, generator, groups=((60, 10),))
+    lower, upper, mean = kernels.gibbs(matrix, *biases, start, 20, generator, groups=((60, 10),))
     betas = torch.linspace(0, 1, 20, dtype=torch.float64)
-    annealed = kernels.anneal(link, *biases, biases[0] / 2, lower, betas, generator)
+    annealed = kernels.anneal(matrix, *biases, biases[0] / 2, lower, betas, generator)
     moments, rule = (torch.zeros(330, 200), torch.zeros(330, 200)), Rule(True, 0.01, 0.9, 0.01, 1)
-    shifts = link.ascend([Outer(lower, mean, 0.1)], moments, rule, biases)
+    shifts = matrix.ascend([Outer(lower, mean, 0.1)], moments, rule, biases)
     kernels.ascend(mean, upper, (torch.zeros_like(mean), torch.zeros_like(mean)), rule)
-    return [start, lower, upper, mean, *annealed, *shifts, *moments, link.weight, link.up(lower, biases[1])]
+    return [
+        start,
+        lower,
+        upper,
+        mean,
+        *annealed,
+        *shifts,
+        *moments,
+        matrix.weight,
+        matrix.up(lower, biases[1]),
+    ]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -97,7 +107,7 @@ def test_long_runs_go_on_across_launches(monkeypatch, generator):
     weight = 200 * torch.eye(50) + 200 * torch.diag(torch.ones(49), 1)
     start = torch.eye(50)[:1]
     lower, upper, _ = kernels.gibbs(
-        Link(weight), torch.full((50,), -100.0), torch.full((50,), -100.0), start, 40, generator
+        WeightMatrix(weight), torch.full((50,), -100.0), torch.full((50,), -100.0), start, 40, generator
     )
     assert (lower.sum(), upper.sum()) == (40, 41)
 
@@ -106,7 +116,9 @@ def test_long_runs_go_on_across_launches(monkeypatch, generator):
         torch.tensor([3.0]),
         torch.linspace(0, 1, 41, dtype=torch.float64) ** 2,
     )
-    _, log_weights = kernels.anneal(Link(torch.zeros(1, 1)), zero, bias, zero, zero[None], betas, generator)
+    _, log_weights = kernels.anneal(
+        WeightMatrix(torch.zeros(1, 1)), zero, bias, zero, zero[None], betas, generator
+    )
     assert log_weights.item() == pytest.approx(np.log((1 + np.exp(3)) / 2))
 
 
@@ -127,15 +139,15 @@ def test_the_path_follows_the_choice_and_the_dtype(monkeypatch):
 
 
 def test_the_torch_path_never_reads_a_value_on_the_host():
-    link = Link(torch.empty(6, 4, device="meta"))
+    matrix = WeightMatrix(torch.empty(6, 4, device="meta"))
     lower, upper = torch.empty(8, 6, device="meta"), torch.empty(8, 4, device="meta")
-    assert kernels.gibbs(link, lower[0], upper[0], upper, 2, None, groups=((1, 3),))[0].is_meta
-    assert kernels.anneal(link, lower[0], upper[0], lower[0], lower, torch.tensor([0.0, 1.0]), None)[
+    assert kernels.gibbs(matrix, lower[0], upper[0], upper, 2, None, groups=((1, 3),))[0].is_meta
+    assert kernels.anneal(matrix, lower[0], upper[0], lower[0], lower, torch.tensor([0.0, 1.0]), None)[
         1
     ].is_meta
-    moments = torch.empty_like(link.weight), torch.empty_like(link.weight)
+    moments = torch.empty_like(matrix.weight), torch.empty_like(matrix.weight)
     rule = Rule(True, 0.1, 0.9, 0.1, 1)
-    assert link.ascend([Outer(lower, upper, 1.0)], moments, rule, (lower[0], upper[0]))[0].is_meta
+    assert matrix.ascend([Outer(lower, upper, 1.0)], moments, rule, (lower[0], upper[0]))[0].is_meta
 
 
 def test_a_kernel_compiles_when_no_cache_can_be_written(monkeypatch):

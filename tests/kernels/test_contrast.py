@@ -7,7 +7,7 @@ from updates import contrastive
 
 from dbn import kernels, register
 from dbn.data.batches import Batch
-from dbn.kernels import ContrastiveStep, Link, Rule
+from dbn.kernels import ContrastiveStep, Rule, WeightMatrix
 from dbn.models import RBM
 from dbn.samplers.persistent import Persistent
 from dbn.training.learners.base import LayerRole
@@ -31,7 +31,7 @@ def trained(monkeypatch, shape, *, fused, restarts=False, updates=6, **variant):
     """Everything that a few updates leave behind, and how many of them were fused."""
     labels, grey = variant.pop("labels", False), variant.pop("grey", False)
     adam, generator = variant.pop("adam", True), torch.Generator().manual_seed(0)
-    units = join([Bernoulli(shape[0] - 3), Categorical([3]) if labels else Bernoulli(3)])
+    units = join([Bernoulli(shape[0] - 3), Categorical(3) if labels else Bernoulli(3)])
     rbm = RBM(*shape, visible=units, generator=generator)
     method = variant.pop("method", "pcd" if "chains" in variant else "cd")
     new_objective = partial(contrastive, rbm, method, LayerRole(is_grey=grey), **variant)
@@ -112,7 +112,7 @@ def test_what_does_not_fit_is_left_to_the_separate_kernels(fault, generator):
         weight = torch.zeros(6, 3)
         parts = {"biases": (torch.zeros(6), torch.zeros(3))}
         parts["moments"] = [[torch.zeros(6, 3)], [torch.zeros(6)], [torch.zeros(3)]]
-        step, rule = ContrastiveStep(Link(weight), **parts | changes), Rule(False, 0.1, 0.9, 0, 1)
+        step, rule = ContrastiveStep(WeightMatrix(weight), **parts | changes), Rule(False, 0.1, 0.9, 0, 1)
         states = step(torch.ones(4, 6) if batch is None else batch, 1, rule, generator)
         return states is not None, bool(weight.any())
 

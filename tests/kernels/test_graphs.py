@@ -11,7 +11,7 @@ from updates import contrastive
 
 from dbn import kernels
 from dbn.data.batches import Batch
-from dbn.kernels import Link, graphs
+from dbn.kernels import WeightMatrix, graphs
 from dbn.models import RBM
 from dbn.training.learners.base import LayerRole
 from dbn.training.optimizer import Optimizer
@@ -91,14 +91,14 @@ def random(generator, *shape):
 
 def test_sweeps_and_annealing(both_ways):
     def work(generator):
-        link, biases = Link(random(generator, 7, 4)), (random(generator, 7), random(generator, 4))
+        matrix, biases = WeightMatrix(random(generator, 7, 4)), (random(generator, 7), random(generator, 4))
         start, groups = kernels.bernoulli(random(generator, 5, 4), generator), ((2, 3),)
-        swept = kernels.gibbs(link, *biases, start, 60, generator, groups=groups)
+        swept = kernels.gibbs(matrix, *biases, start, 60, generator, groups=groups)
         betas = torch.linspace(0, 1, 60, dtype=torch.float64) ** 2
         return (
             start,
             swept,
-            kernels.anneal(link, *biases, biases[0] / 2, swept[0], betas, generator, groups=groups),
+            kernels.anneal(matrix, *biases, biases[0] / 2, swept[0], betas, generator, groups=groups),
         )
 
     both_ways(work)

@@ -4,7 +4,7 @@ import torch
 import dbn
 from dbn import kernels
 from dbn.errors import DBNError
-from dbn.kernels import Link, Outer, Rule
+from dbn.kernels import Outer, Rule, WeightMatrix
 from dbn.kernels.compiled import HAS_PAIRS
 
 needs_pairs = pytest.mark.skipif(not HAS_PAIRS, reason="this CPU does not round")
@@ -13,13 +13,13 @@ SHAPES = [(1, 1), (5, 3), (65, 129), (200, 131)]
 
 @pytest.fixture(autouse=True)
 def any_size(monkeypatch):
-    monkeypatch.setattr("dbn.kernels.link._FEWEST_ROUNDED", 0)
+    monkeypatch.setattr("dbn.kernels.weights._FEWEST_ROUNDED", 0)
 
 
 def rounded(weight):
-    link = Link(weight)
-    link.allow_rounding()
-    return link
+    matrix = WeightMatrix(weight)
+    matrix.allow_rounding()
+    return matrix
 
 
 def short(values):
@@ -33,11 +33,11 @@ def short(values):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_products_round_their_factors_and_nothing_else(shape, density, transposed, generator):
     weight = torch.randn(shape, generator=generator)
-    link = rounded(weight.T.contiguous().T if transposed else weight)
-    for product, matrix in ((link.up, weight), (link.down, weight.T)):
-        inputs, mask = torch.rand(2, 11, len(matrix), generator=generator)
-        inputs, bias = (inputs - 0.5) * (mask < density), torch.randn(matrix.shape[1], generator=generator)
-        expected = short(inputs).double() @ short(matrix).double() + bias
+    matrix = rounded(weight.T.contiguous().T if transposed else weight)
+    for product, plain in ((matrix.up, weight), (matrix.down, weight.T)):
+        inputs, mask = torch.rand(2, 11, len(plain), generator=generator)
+        inputs, bias = (inputs - 0.5) * (mask < density), torch.randn(plain.shape[1], generator=generator)
+        expected = short(inputs).double() @ short(plain).double() + bias
         torch.testing.assert_close(product(inputs, bias), expected.float(), rtol=0, atol=2e-5)
 
 
@@ -50,8 +50,8 @@ def test_chains_are_those_of_the_rounded_weights(shape, rows, generator):
     biases = [torch.randn(size, generator=generator) - 1 for size in shape]
     start = kernels.bernoulli(torch.zeros(rows, shape[1]), generator)
     ours, theirs = (
-        kernels.gibbs(link, *biases, start, 20, torch.Generator().manual_seed(1), groups=((0, 1),))
-        for link in (rounded(weight * 1.0005), Link(weight))
+        kernels.gibbs(matrix, *biases, start, 20, torch.Generator().manual_seed(1), groups=((0, 1),))
+        for matrix in (rounded(weight * 1.0005), WeightMatrix(weight))
     )
     assert all(map(torch.equal, ours, theirs))
 
@@ -61,12 +61,12 @@ def test_chains_are_those_of_the_rounded_weights(shape, rows, generator):
 @pytest.mark.parametrize("density", [0.1, 1.0])
 def test_an_update_is_near_the_exact_one_and_renews_the_copies(shape, density, generator):
     weight = torch.randn(shape, generator=generator)
-    link, moment, terms = rounded(weight), torch.zeros(shape), []
+    matrix, moment, terms = rounded(weight), torch.zeros(shape), []
     for cases, scale in ((37, 0.3), (20, -0.5), (1, 1.0)):
         lower, mask = torch.rand(2, cases, shape[0], generator=generator)
         terms.append(Outer(lower * (mask < density), torch.rand(cases, shape[1], generator=generator), scale))
-    copies = link.packed(False), link.packed(True)
-    link.ascend(terms, [moment], Rule(False, 0.1, 0.0, 0.0, 1))
+    copies = matrix.packed(False), matrix.packed(True)
+    matrix.ascend(terms, [moment], Rule(False, 0.1, 0.0, 0.0, 1))
     most = 2 * 2**-7 * kernels.outer_sum([term._replace(scale=abs(term.scale)) for term in terms])
     assert ((moment - kernels.outer_sum(terms)).abs() <= most).all()
     assert all(torch.equal(copy, rounded(weight).packed(bool(side))) for side, copy in enumerate(copies))

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from dbn import kernels
 from dbn.errors import DBNError
-from dbn.kernels import Link
+from dbn.kernels import WeightMatrix
 
 FALSE_ALARM = 1e-4
 CLAMP = 1e30
@@ -24,7 +24,7 @@ class Embedded:
 
     def __init__(self, generator, lower_at, upper_at, grouped):
         self.free_lower, self.free_upper = slice(lower_at, lower_at + 6), slice(upper_at, upper_at + 3)
-        self.link = Link(torch.randn(lower_at + 6, upper_at + 3, generator=generator))
+        self.matrix = WeightMatrix(torch.randn(lower_at + 6, upper_at + 3, generator=generator))
         self.lower_bias, self.upper_bias = (
             torch.full((lower_at + 6,), -CLAMP),
             torch.full((upper_at + 3,), -1e9),
@@ -40,7 +40,7 @@ class Embedded:
 
     def log_weight(self, lower, beta=1.0):
         bias = (1 - beta) * self.base_bias.double() + beta * self.lower_bias.double()
-        field = lower.double() @ self.link.weight.double() + self.upper_bias
+        field = lower.double() @ self.matrix.weight.double() + self.upper_bias
         return lower.double() @ bias + softplus(beta * field).sum(dim=1)
 
     def exact_draws(self, count, generator, beta=1.0):
@@ -70,13 +70,15 @@ def model(request, generator):
 @pytest.mark.parametrize("steps", [1, 19])
 def test_chains_at_the_exact_distribution_stay_there_independently(path, model, steps, generator):
     start = model.exact_draws(10_000, generator)
-    upper = torch.bernoulli(torch.sigmoid(start @ model.link.weight + model.upper_bias), generator=generator)
+    upper = torch.bernoulli(
+        torch.sigmoid(start @ model.matrix.weight + model.upper_bias), generator=generator
+    )
     lower, upper, _ = kernels.gibbs(
-        model.link, model.lower_bias, model.upper_bias, upper, steps, generator, groups=model.groups
+        model.matrix, model.lower_bias, model.upper_bias, upper, steps, generator, groups=model.groups
     )
     exact, index = model.log_weight(model.states).softmax(dim=0), model.index(lower)
     assert_frequencies(index[::2] * len(exact) + index[1::2], torch.outer(exact, exact).flatten())
-    on = torch.sigmoid(model.states @ model.link.weight + model.upper_bias)[:, None, model.free_upper]
+    on = torch.sigmoid(model.states @ model.matrix.weight + model.upper_bias)[:, None, model.free_upper]
     joint = exact[:, None] * torch.where(all_states(3) == 1, on, 1 - on).prod(dim=2)
     upper_index = (upper[:, model.free_upper] @ torch.tensor([4.0, 2.0, 1.0])).long()
     assert_frequencies(index * 8 + upper_index, joint.flatten())
@@ -85,7 +87,7 @@ def test_chains_at_the_exact_distribution_stay_there_independently(path, model, 
 def test_chains_from_one_state_reach_the_exact_distribution(path, model, generator):
     upper = torch.zeros(4000, len(model.upper_bias))
     lower, _, _ = kernels.gibbs(
-        model.link, model.lower_bias, model.upper_bias, upper, 40, generator, groups=model.groups
+        model.matrix, model.lower_bias, model.upper_bias, upper, 40, generator, groups=model.groups
     )
     assert_frequencies(model.index(lower), model.log_weight(model.states).softmax(dim=0))
 
@@ -99,7 +101,7 @@ def test_the_mean_belongs_to_the_last_lower_states(path, shape, steps, scale, ge
     start = kernels.bernoulli(biases[1], generator)
     inputs = [weight, *biases, start]
     copies = [tensor.clone() for tensor in inputs]
-    lower, upper, mean = kernels.gibbs(Link(weight), *biases, start, steps, generator)
+    lower, upper, mean = kernels.gibbs(WeightMatrix(weight), *biases, start, steps, generator)
     assert_close(mean, torch.sigmoid(lower.double() @ weight.double() + biases[1]).float(), atol=2e-5, rtol=0)
     assert set(torch.cat([lower, upper], dim=1).unique().tolist()) == {0, 1}
     assert all(map(torch.equal, inputs, copies))
@@ -108,21 +110,21 @@ def test_the_mean_belongs_to_the_last_lower_states(path, shape, steps, scale, ge
 def test_each_row_has_its_own_clamps(path, generator):
     wanted = kernels.bernoulli(torch.zeros(50, 80), generator)
     wanted[:, 60:70] = torch.eye(10).repeat(5, 1)
-    link, bias = Link(torch.randn(80, 9, generator=generator)), (2 * wanted - 1) * CLAMP
+    matrix, bias = WeightMatrix(torch.randn(80, 9, generator=generator)), (2 * wanted - 1) * CLAMP
     bias[:, :5] = 0
     lower, _, mean = kernels.gibbs(
-        link, bias, torch.zeros(9), torch.ones(50, 9), 20, generator, groups=((60, 10),)
+        matrix, bias, torch.zeros(9), torch.ones(50, 9), 20, generator, groups=((60, 10),)
     )
     assert torch.equal(lower[:, 5:], wanted[:, 5:])
-    assert_close(mean, torch.sigmoid(lower @ link.weight))
+    assert_close(mean, torch.sigmoid(lower @ matrix.weight))
 
 
 def test_noise_is_fresh_for_every_call_step_layer_unit_and_row(path, generator):
-    link, bias, start = Link(torch.zeros(130, 130)), torch.zeros(130), torch.zeros(2000, 130)
+    matrix, bias, start = WeightMatrix(torch.zeros(130, 130)), torch.zeros(130), torch.zeros(2000, 130)
     draws = [kernels.bernoulli(start, generator), kernels.bernoulli(start, generator)]
-    draws += kernels.gibbs(link, bias, bias, start, 1, generator)[:2]
+    draws += kernels.gibbs(matrix, bias, bias, start, 1, generator)[:2]
     for steps in (1, 2):
-        draws += kernels.gibbs(link, bias, bias, start, steps, torch.Generator().manual_seed(5))[:2]
+        draws += kernels.gibbs(matrix, bias, bias, start, steps, torch.Generator().manual_seed(5))[:2]
     signs = 2 * torch.cat(draws, dim=1) - 1
     for series in (signs, signs.T):
         correlations = (series.T @ series).fill_diagonal_(0) / math.sqrt(len(series))
@@ -142,20 +144,20 @@ def test_bernoulli_frequencies(path, dtype, generator):
 def test_the_sigmoid_is_accurate_in_both_tails(path, generator):
     bias = torch.linspace(-50, 50, 20_001)
     _, _, mean = kernels.gibbs(
-        Link(torch.zeros(1, 20_001)), torch.zeros(1), bias, 0 * bias[None], 1, generator
+        WeightMatrix(torch.zeros(1, 20_001)), torch.zeros(1), bias, 0 * bias[None], 1, generator
     )
     assert_close(mean[0].double(), bias.double().sigmoid(), rtol=4e-7, atol=0)
 
 
 def anneal(model, lower, betas, generator):
     biases = model.lower_bias, model.upper_bias, model.base_bias
-    return kernels.anneal(model.link, *biases, lower, betas, generator, groups=model.groups)
+    return kernels.anneal(model.matrix, *biases, lower, betas, generator, groups=model.groups)
 
 
 @pytest.mark.parametrize("ends", [(0, 1), (1, 0)])
 def test_annealing_is_unbiased_for_the_ratio_of_partition_functions(path, model, ends, generator):
     model.upper_bias.clamp_(min=-200)
-    model.link.weight[:, : model.free_upper.start] = 0
+    model.matrix.weight[:, : model.free_upper.start] = 0
     start = model.exact_draws(4000, generator, ends[0])
     copy = start.clone()
     _, log_weights = anneal(model, start, torch.linspace(*ends, 20, dtype=torch.float64), generator)
@@ -179,13 +181,13 @@ def test_log_weights_add_up_without_drift(path, steps, generator):
     weight, upper_bias = torch.randn(70, 130, generator=generator), torch.randn(130, generator=generator)
     lower = kernels.bernoulli(torch.zeros(3, 70), generator)
     bias, betas = (2 * lower - 1) * CLAMP, torch.linspace(0, 1, steps + 1, dtype=torch.float64)
-    _, log_weights = kernels.anneal(Link(weight), bias, upper_bias, bias, lower, betas, generator)
+    _, log_weights = kernels.anneal(WeightMatrix(weight), bias, upper_bias, bias, lower, betas, generator)
     exact = softplus(lower.double() @ weight.double() + upper_bias).sum(dim=1) - 130 * math.log(2)
     assert_close(log_weights, exact, atol=5e-5, rtol=0)
 
 
 def test_impossible_requests_are_refused(path, generator):
-    arguments = Link(torch.zeros(4, 2)), torch.zeros(4), torch.zeros(2), torch.zeros(3, 2)
+    arguments = WeightMatrix(torch.zeros(4, 2)), torch.zeros(4), torch.zeros(2), torch.zeros(3, 2)
     with pytest.raises(DBNError, match="at least one step"):
         kernels.gibbs(*arguments, 0, generator)
     with pytest.raises(DBNError, match="does not fit"):

@@ -4,7 +4,14 @@ import os
 import signal
 
 import pytest
-from runs import QUICK_EVALUATE, QUICK_SAMPLE, assert_same_tensors, checkpoint_every_epoch, skip_the_report, tiny
+from runs import (
+    QUICK_EVALUATE,
+    QUICK_SAMPLE,
+    assert_same_tensors,
+    checkpoint_every_epoch,
+    skip_the_report,
+    tiny,
+)
 
 import dbn
 from dbn.files import read_tensors

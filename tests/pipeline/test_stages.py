@@ -138,7 +138,10 @@ def test_a_dbm_run_answers_like_a_dbn_run(visible):
         (tiny("pretrain", {"sample": {"n": 10**9}}), "stages.1.*limit"),
         (tiny({"pretrain": {"chains": 10**9}}), "limit"),
         (tiny({"pretrain": {"layers": [{}, {}, {}]}}), "3 entries"),
-        (tiny({"pretrain": {"layers": [{}, {"method": "denoising"}]}}), "Layer 2: method denoising does not suit"),
+        (
+            tiny({"pretrain": {"layers": [{}, {"method": "denoising"}]}}),
+            "Layer 2: method denoising does not suit",
+        ),
         (tiny("pretrain", {"finetune": {"frozen_layers": 9}}), "stages.1.*frozen_layers"),
         (tiny("pretrain", {"updown": {"patience": 2}}, valid_fraction=0), "needs validation rows"),
         (tiny("pretrain", "updown", {"evaluate": {"first_rbm": True}}), "stages.2.*first_rbm"),

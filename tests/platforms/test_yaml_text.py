@@ -31,7 +31,7 @@ def test_other_settings_keep_their_booleans_and_numbers():
     )
     config = config_from(text)
     assert (config.data.header, config.data.max_rows, config.model.labels) == (False, 1000, True)
-    assert config.stages[0].pretrain.learning_rate == 0.001
+    assert config.stages[0].learning_rate == 0.001
     data = config_from(text, "data.header=On", "data.target=no").data
     assert (data.header, data.target) == (True, "no")
     with pytest.raises(DBNError, match="epochs"):

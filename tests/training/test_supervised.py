@@ -14,7 +14,7 @@ from dbn.storage.checkpoints import Checkpoints
 from dbn.training.networks.centred_network import CentredNetwork
 from dbn.training.networks.supervised import FinetuneSettings, check_finetuning, class_weights, finetune
 from dbn.training.session import Callback, Session
-from dbn.units import Gaussian
+from dbn.units.gaussian import Gaussian
 
 HIDDEN = ["bernoulli", "gaussian", "relu", "spin", {"units": "binomial", "trials": 3}, "categorical"]
 

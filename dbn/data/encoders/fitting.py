@@ -128,7 +128,7 @@ def _fit_table(
     may_be_pixels = version > 1 and visible in ("auto", "bernoulli") and not settings.window
     pixels = pixel_columns({position: cells[position] for position in free}) if may_be_pixels else set()
     notices: list[str] = []
-    doubts: dict[str, dict[str, None]] = defaultdict(dict)
+    suspects: dict[str, dict[str, None]] = defaultdict(dict)
 
     def fit(position: int, kind: str | None = None) -> Column:
         if position in pixels:
@@ -154,7 +154,7 @@ def _fit_table(
             reason, is_sure = suspicion(str(name), values) if version > 1 else ("", False)
             if is_sure or (named and is_identifier(str(name), values)):
                 return Column(name, "ignore", reason=reason if is_sure else IDENTIFIER)
-            doubts[reason][series_name(str(name))] = None
+            suspects[reason][series_name(str(name))] = None
         return column if visible == "auto" or column.kind == "ignore" else fit(position)
 
     columns = [screened(position) for position in range(len(names))]
@@ -170,9 +170,9 @@ def _fit_table(
     if not any(column.family for column in columns):
         _keep_one_unit(columns)
     notices += _left_out_notices(columns) + [
-        f"Kept, but perhaps no measurement ({reason}): {listed(doubted)}. Under data.columns, set a column "
+        f"Kept, but perhaps no measurement ({reason}): {listed(names)}. Under data.columns, set a column "
         "to ignore to leave it out, or to real to keep it."
-        for reason, doubted in doubts.items()
+        for reason, names in suspects.items()
         if reason
     ]
     return TableEncoder(columns, is_table, notices=notices)

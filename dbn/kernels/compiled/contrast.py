@@ -83,7 +83,7 @@ class Contrast:
     """See `kernels.ContrastiveStep`. This is for batches of one size, and keeps the tensors' addresses."""
 
     def __init__(self, parts: Parts, rule: Rule, rows: int) -> None:
-        weight, chains, offsets = parts.link.weight, parts.chains, parts.offsets
+        weight, chains, offsets = parts.matrix.weight, parts.chains, parts.offsets
         lower, upper = self.sizes = tuple(weight.shape)
         states = chains or (weight.new_empty(rows, lower), weight.new_empty(rows, upper))
         self.visible, self.rows, self.chains = states[0], rows, len(states[0])
@@ -106,7 +106,7 @@ class Contrast:
             self._shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
 
     def __call__(self, parts: Parts, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
-        up, down = copies = parts.link.packed(False), parts.link.packed(True)
+        up, down = copies = parts.matrix.packed(False), parts.matrix.packed(True)
         self._sample(parts, copies, batch.data_ptr(), steps, generator)
         numbers, (weight, lower_bias, upper_bias) = step_numbers(rule), self._steps
         undecayed = *numbers[:2], 0.0, *numbers[3:]

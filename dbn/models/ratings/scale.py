@@ -29,7 +29,7 @@ class Scale:
                 "items each user took."
             )
         if not is_stated:
-            _doubt_strays(levels)
+            _warn_of_strays(levels)
         if len(levels) > MAX_LEVELS:
             levels = np.linspace(levels[0], levels[-1], MAX_LEVELS)
         return cls(levels.tolist(), float(ratings.mean()), float(ratings.std()))
@@ -54,7 +54,7 @@ class Scale:
 IMPLICIT = Scale([1.0], 1.0, 1.0)
 
 
-def _doubt_strays(levels: np.ndarray) -> None:
+def _warn_of_strays(levels: np.ndarray) -> None:
     gaps = np.diff(levels)
     if len(levels) > 3 and gaps.max() > gaps.sum() / 2:
         below, above = levels[gaps.argmax() :][:2]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field, create_model, model_validator
 
@@ -25,7 +25,7 @@ MAX_STAGES = 50
 class Config(Settings):
     seed: Whole = 0
     """The seed of every random draw in the run."""
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")] = "auto"
+    device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` and so on. `auto` takes a GPU if there is one."""
     data: DataSettings = DataSettings()
     """Where the data is and how to read it."""

@@ -4,11 +4,11 @@ from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any
 
-from dbn import __version__
 from dbn.data import Dataset, DataSettings, Splits
 from dbn.data.cells import listed
 from dbn.errors import DBNError, warn
 from dbn.validation import as_yaml_gives, validated
+from dbn.version import __version__
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,7 +40,7 @@ class Trained:
         return own | {key: value for key, value in as_yaml_gives(changes).items() if value is not None}
 
     def own_split(self, splits: Splits, split: str) -> tuple[str, Dataset]:
-        """`chosen_split` of the run's data, read again. Rows that it trained on must not pass for test rows."""
+        """`chosen_split` of the run's data, read again. Training rows must not pass for test rows."""
         (name, dataset), digest = chosen_split(splits, split), splits.digest()
         if self.digest is None:
             warn("This run is too old to know whether its data has changed. If so, these figures are wrong.")

@@ -33,7 +33,7 @@ class SampleSettings(Settings):
     temperatures: Count = 1
     """More than 1 samples by parallel tempering, for models in which plain Gibbs sticks."""
     method: SamplerName | Auto = "auto"
-    """The sampler. `auto` is Gibbs sampling after annealing, or tempering if there are several temperatures."""
+    """The sampler. `auto` is Gibbs sampling after annealing, or tempering with several temperatures."""
 
 
 class Fitted(Parts):
@@ -101,8 +101,8 @@ class Fitted(Parts):
     ) -> Any:
         """`n` new rows in the original columns and units, of one label if that is given.
 
-        `steps`, `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the visible
-        means in place of drawn states; by default it does if the training data was grey, as means are.
+        `steps`, `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the
+        visible means in place of drawn states; by default it does if the training data was grey.
         """
         means = self.model.bottom.saw_grey() if means is None else means
         chain = {"steps": steps, "temperatures": temperatures, "method": method}
@@ -195,8 +195,8 @@ class Fitted(Parts):
             self.require_generative("export features")
             if tuned and finetuned is None:
                 warn(
-                    "These layers have the weights from before fine-tuning. Pass finetuned=True for the tuned "
-                    "ones, or finetuned=False to ask for these."
+                    "These layers have the weights from before fine-tuning. Pass finetuned=True for the "
+                    "tuned ones, or finetuned=False to ask for these."
                 )
             return as_deep(self.model).to_sequential().cpu()
         layers = tuned.to_sequential().cpu()

@@ -1,6 +1,7 @@
 """The `sample` stage."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -39,8 +40,9 @@ class Sample(SampleSettings, RowsStage):
         means = bool(fitted.encoder.image_shape) or model.bottom.saw_grey()
         labels = (torch.arange(self.n) % model.classes).sort().values if model.classes else None
         counts = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
-        options = self.model_dump(exclude={"n"}) | {"means": means, "generator": session.own_generator()}
-        encoded = torch.cat([model.sample(n, label=label, **options) for label, n in counts])
+        options = self.model_dump(exclude={"n"})
+        draw = partial(model.sample, means=means, generator=session.own_generator(), **options)
+        encoded = torch.cat([draw(n, label=label) for label, n in counts])
         names = None if labels is None or fitted.classes is None else fitted.classes[labels.numpy()]
         task.samples, rows = (encoded, names), fitted.encoder.decode(encoded, drawn=True)
         if task.display.is_image:

@@ -24,10 +24,10 @@ _CHANGED = "The data has changed since this run began. Restore it, or start agai
 
 
 class Task(Named, ABC):
-    """One run. Making it reads the data, builds the model and refuses whatever cannot work; `run` then trains.
+    """One run. Making it reads the data, builds the model and refuses what cannot work; `run` then trains.
 
-    `splits` stands in for the config's sources. `start` is what `model.start_from` names, and `earlier` is what
-    the checkpoints of a resumed run say of its data.
+    `splits` stands in for the config's sources. `start` is what `model.start_from` names, and `earlier` is
+    what the checkpoints of a resumed run say of its data.
     """
 
     registry = TASKS

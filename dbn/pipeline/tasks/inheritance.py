@@ -43,8 +43,8 @@ def _warn_of_other_split(start: Fitted, ours: dict[str, Any], splits: Splits) ->
     if not is_same_split:
         warn(
             "model.start_from was trained on the same data with another split, so it has seen some of this "
-            f"run's test rows. For honest figures use its seed ({start.config['seed']}), target and fractions, "
-            "or keep the test rows in a file of their own."
+            f"run's test rows. For honest figures use its seed ({start.config['seed']}), target and "
+            "fractions, or keep the test rows in a file of their own."
         )
 
 

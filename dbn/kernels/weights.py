@@ -19,11 +19,11 @@ MOST_CASES = 4096
 Offsets = Sequence[Tensor] | None
 
 
-class Link:
+class WeightMatrix:
     """A (lower, upper) weight matrix, with whatever copies of it make products fast.
 
     It renews them when the weight has changed. Like autograd, it cannot see an edit through `weight.data`
-    or NumPy. Results never depend on which copies exist, so a new Link goes on exactly as an old one would.
+    or NumPy. Results never depend on which copies exist, so a new one goes on exactly as an old one would.
     """
 
     def __init__(self, weight: Tensor) -> None:
@@ -64,7 +64,7 @@ class Link:
         return copies[transposed]
 
     def mark_written(self, others: Sequence[Tensor]) -> None:
-        """Tell autograd and other Links that a kernel wrote the weight, its copies here, and `others`."""
+        """Tell autograd and other views that a kernel wrote the weight, its copies here, and `others`."""
         increment_version([self.weight, *others])
         if self._version is not None:
             self._version = self.weight._version
