@@ -37,7 +37,7 @@ def open_run(
     run: str, device: str, out: Path | None, data: str | None, *, takes_ratings: bool = False
 ) -> Any:
     """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
-    from dbn.pipeline.exports import check_destination, data_settings, protect_inputs
+    from dbn.pipeline.exports import check_destination, protect_inputs
     from dbn.pipeline.fitted.recommender import NOT_FOR_RATINGS, Recommender
 
     fitted = dbn.load(run, device=device)
@@ -46,7 +46,7 @@ def open_run(
     if out:
         path = Path(run).expanduser()
         own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
-        protect_inputs(out, [data, *own, *data_settings(fitted).locations])
+        protect_inputs(out, [data, *own, *fitted.data_settings.locations])
         check_destination(out, pictures=data is None)
     return fitted
 

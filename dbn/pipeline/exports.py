@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dbn.data import Dataset, DataSettings, read_dataset, read_table, windowed, write_table
+from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
 from dbn.data.cells import is_number, is_numeric
 from dbn.data.readers import read_file
 from dbn.data.readers.parsing.files import format_of
@@ -20,7 +20,6 @@ from dbn.files import atomically
 from dbn.inference.animation import chain_frames
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted, SampleSettings
-from dbn.validation import validated
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
@@ -39,10 +38,6 @@ def protect_inputs(path: Path, inputs: Iterable[str | Path | None]) -> None:
     for source in filter(None, inputs if path.exists() else ()):
         for file in filter(path.samefile, source_files(source)):
             raise DBNError(f"--out is {file}, the model or data file itself. Choose another name.")
-
-
-def data_settings(fitted: Fitted | Recommender) -> DataSettings:
-    return validated(DataSettings, fitted.config["data"])
 
 
 def _as_table(values: Any) -> pd.DataFrame:
@@ -82,7 +77,7 @@ def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Pa
         return None
     if format_of(path) == ".npy" or not Path(data).expanduser().is_file():
         raise DBNError("--keep copies from one table to another. Name a table's file as DATA and as --out.")
-    settings = data_settings(fitted)
+    settings = fitted.data_settings
     table = read_table(data, settings, as_typed=True)
     table = table.iloc[:, list(dict.fromkeys(positions(table.columns, keep, data, "--keep")))]
     if settings.window:

@@ -316,7 +316,7 @@ def ascend_matrix(
     copies: Sequence[Tensor | None],
     paired: bool,
 ) -> tuple[Tensor, Tensor] | None:
-    """`WeightMatrix.ascend` on a contiguous weight and moments. The copies are of the weight and its transpose."""
+    """`WeightMatrix.ascend` on contiguous tensors. The copies are of the weight and its transpose."""
     rows, columns = weight.shape
     table: list[int] = []
     scales, alive, dense = [], [], 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dbn.inference.inputs import as_deep
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.tasks.overview import shown_rows
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
@@ -23,7 +22,7 @@ class AutoencoderStage(LoopSettings, RowsStage):
         self.check_data(task.data)
 
     def run(self, task: RowsTask, session: Session) -> None:
-        task.fitted.autoencoder = train_autoencoder(as_deep(task.fitted.model), task.data, self, session)
+        task.fitted.autoencoder = train_autoencoder(task.dbn, task.data, self, session)
 
     def report(self, task: RowsTask) -> Iterator[Section]:
         fitted, (split, dataset) = task.fitted, shown_rows(task.fitted, task.splits)

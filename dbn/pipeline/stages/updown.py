@@ -1,6 +1,5 @@
 """The `updown` stage."""
 
-from dbn.inference.inputs import as_deep
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
 from dbn.training.generative.updown import UpDownSettings, up_down
@@ -17,4 +16,4 @@ class UpDownStage(UpDownSettings, RowsStage):
         self.check_model(task.fitted.model, task.data)
 
     def run(self, task: RowsTask, session: Session) -> None:
-        up_down(as_deep(task.fitted.model), task.data, self, session)
+        up_down(task.dbn, task.data, self, session)

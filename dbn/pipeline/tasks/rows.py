@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
@@ -122,6 +122,11 @@ class RowsTask(Task):
         elif "pretrain" not in names:
             start_stack(self.stack, self.data.train, self.classes)
         return dbm or self.assembled()
+
+    @property
+    def dbn(self) -> DBN:
+        """The model, for a stage that `needs_dbn`."""
+        return cast(DBN, self.fitted.model)
 
     def assembled(self) -> DBN:
         net = DBN.from_rbms(self.stack, labels=bool(self.classes))
