@@ -20,8 +20,8 @@ def shrunk(config):
     """The same stages and kinds of layer, on the small digits."""
     plain = config.to_dict()
     plain["data"] |= {"train": "digits", "max_labels": config.data.max_labels and 500}
-    hidden = plain["model"]["hidden"]
-    plain["model"]["hidden"] = [32 if isinstance(layer, int) else layer | {"size": 4} for layer in hidden]
+    if (hidden := plain["model"]["hidden"]) != "auto":
+        plain["model"]["hidden"] = [32 if isinstance(layer, int) else layer | {"size": 4} for layer in hidden]
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
         settings |= (QUICK_SAMPLE | {"evaluate": EVALUATION}).get(name, TRAINING)
@@ -47,7 +47,6 @@ def test_recipe(name, tmp_path, monkeypatch):
     assert results.get("error", 0) < 0.3, "guessing errs on 0.9"
     assert results.get("squared_error", 0) < 0.6 * PIXELS.var(0).sum()
     if "log_likelihood" in results:
-        print(name, results["log_likelihood"]["value"], INDEPENDENT, results.get("error"))
         assert results["log_likelihood"]["value"] > INDEPENDENT + 0.5
 
 

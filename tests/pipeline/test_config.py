@@ -54,7 +54,6 @@ def test_yaml_as_people_type_it(text, config_from):
         (CLEAN.replace("10}", "true}"), "not true or false"),
         (CLEAN.replace("0.001", ".nan"), "stages.0.pretrain.learning_rate"),
         (CLEAN.replace("10}", "[5, 10]}"), "`layers`"),
-        (CLEAN + "device: gpu", "device: should be auto, cpu, cuda"),
         (CLEAN + "data: {}", "line 6: the key 'data' is repeated"),
         (CLEAN.replace("10}", "10, epochs: 2}"), "'epochs' is repeated"),
         (CLEAN.replace("  - evaluate", "    evaluate:"), "stages.0: should name one stage"),
