@@ -1,0 +1,57 @@
+"""The shape of each column: a smooth map that makes it more Gaussian, and the values that it really takes.
+
+A table here is float64 (rows, columns): numbers as they are, categories as codes from 0, and NaN for gaps.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+KNOTS = 1024
+
+
+class ColumnMaps(nn.Module):
+    """A number x becomes (asinh((x − centre) / width) − mean) / deviation. A large width keeps it linear."""
+
+    centre: Tensor
+    width: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, levels: Sequence[int]) -> None:
+        """`levels` is each column's number of categories, or 0 for numbers."""
+        super().__init__()
+        self.levels = list(levels)
+        self.real = [column for column, count in enumerate(levels) if not count]
+        self.categorical = [column for column, count in enumerate(levels) if count]
+        self.categories = [levels[column] for column in self.categorical]
+        for name in ("centre", "width", "mean", "deviation"):
+            self.register_buffer(name, torch.ones(len(self.real), dtype=torch.float64))
+
+    def standard(self, numbers: Tensor) -> Tensor:
+        return (((numbers - self.centre) / self.width).asinh() - self.mean) / self.deviation
+
+    def numbers(self, standard: Tensor) -> Tensor:
+        return (standard * self.deviation + self.mean).clamp(-300, 300).sinh() * self.width + self.centre
+
+    def log_jacobian(self, table: Tensor) -> Tensor:
+        """What turns a log-density of each row's observed standard values into one in the original units."""
+        return -((table[:, self.real] - self.centre).hypot(self.width) * self.deviation).log().nansum(1)
+
+    def encode(self, table: Tensor) -> Tensor:
+        blocks = [self.standard(table[:, self.real])]
+        for column, count in zip(self.categorical, self.categories, strict=True):
+            codes = table[:, column, None]
+            blocks.append((codes == torch.arange(count)).to(table).masked_fill(codes.isnan(), math.nan))
+        return torch.cat(blocks, 1)
+
+    def decode(self, numbers: Tensor, chances: Tensor) -> Tensor:
+        """The table with these numbers, and the likeliest category of each column."""
+        table = numbers.new_empty(len(numbers), len(self.levels))
+        table[:, self.real] = numbers
+        for column, block in zip(self.categorical, chances.split(self.categories, 1), strict=True):
+            table[:, column] = block.argmax(1)
+        return table
