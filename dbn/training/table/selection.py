@@ -9,7 +9,7 @@ from dbn.models.table.mixture import Mixture
 from dbn.training.table.groups import Cells, Fit, Prior
 
 _GROUP_COUNTS = (1, 2, 3, 4, 6, 9, 14, 22, 35, 56, 90)
-_STEPS = {"ridge": (5.0, 1e-8, 10.0), "pooling": (3.0, 1.0, 1e5), "smoothing": (3.0, 0.01, 1e3)}
+_STEPS = {"ridge": (8.0, 1e-12, 10.0), "pooling": (3.0, 1.0, 1e5), "smoothing": (3.0, 0.01, 1e3)}
 _ROUNDS = 20
 _HELD_OUT = 1500
 _MOST_WORK = 1e9
@@ -56,9 +56,14 @@ def best_mixture(cells: Cells, generator: Generator) -> Mixture:
         if groups > 1 and (groups > count / 8 or count * groups * (reals**2 + cells.rows.shape[1]) > _MOST_WORK):
             break
         fits = [Fit.seeded(one.cells, one.filled, groups, generator) for one in singles]
-        for _ in range(3 if groups == 1 else 1):
-            fits = [fit.improved(prior, _ROUNDS // (2 if groups == 1 else 1), generator) for fit in fits]
+        last = -torch.inf
+        for _ in range(10 if groups == 1 else 1):
+            fits = [fit.improved(prior, _ROUNDS, generator) for fit in fits]
             prior, scores = _tuned(fits, tests, prior)
+            if VERBOSE: print("  ", scores.mean(), prior.ridge)
+            if scores.mean() < last + 0.1:
+                break
+            last = scores.mean()
         singles = fits if groups == 1 else singles
         candidates.append((fits, prior, scores))
         score = float(weights @ scores / weights.sum())

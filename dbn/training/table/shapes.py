@@ -40,7 +40,8 @@ def cells_of(maps: ColumnMaps, table: Tensor, weights: Tensor) -> Cells:
     for column in rows[:, : len(maps.real)].T:
         values, counts = column[~column.isnan()].unique(return_counts=True)
         steps = values.diff() if len(values) > 1 else values.new_ones(1)
-        floors.append(steps.median().square() / 12 * (1 - len(values) / counts.sum()))
+        ties = ((counts - 1) / counts.sum()).pow(3).sum()
+        floors.append(steps.median().square() / 12 * (1 - len(values) / counts.sum()) + SPIKE * ties)
     return Cells(rows, weights, maps.categories, torch.tensor(floors, dtype=torch.float64))
 
 
@@ -82,3 +83,4 @@ def _best(bends: Tensor, values: Tensor, rows: Tensor, column: int) -> tuple[int
     score = -len(rows) / 2 * left.log() - (away.hypot(bends[:, 1]) * deviation).log().sum(0)
     score[0] += _EVIDENCE
     return int(score.argmax()), bent[:, score.argmax()]
+SPIKE=0.5
