@@ -1,6 +1,5 @@
 """The run folder, and the rules that keep an existing run safe."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,8 @@ from dbn.models.stored import MODEL_FILE, read_model
 from dbn.pipeline.config.schema import Config, build_config
 from dbn.pipeline.config.yaml_text import dump_yaml, read_yaml
 from dbn.storage.checkpoints import read_progress
+
+_LIST_NAME = ".dbn.files"
 
 
 def _first_difference(old: Any, new: Any, path: str, free: tuple[str, ...] = ()) -> str | None:
@@ -29,17 +30,22 @@ def _training(config: Config) -> dict[str, Any]:
 
 
 def _forbidden_change(old: Config, new: Config, begun: dict[str, bool]) -> str | None:
-    """Stages that have not begun may change, and so may the rate of one that broke off."""
+    """Stages that have not begun may change, and so may the rate of one that broke off.
+
+    A stage with no checkpoint has begun if a later one has.
+    """
     if old.task is not new.task:
         return f"it is a {old.task.name} run"
     if change := _first_difference(old.to_dict(), new.to_dict(), "", ("stages", "device")):
         return change
     old_stages, new_stages = _training(old), _training(new)
-    titles = [title for title in old_stages if title in begun]
+    titles = list(old_stages)
+    while titles and titles[-1] not in begun:
+        titles.pop()
     if titles != list(new_stages)[: len(titles)] or ("dbm" in old_stages) != ("dbm" in new_stages):
         return f"its stages were {', '.join(old_stages)}"
     for title in titles:
-        free = () if begun[title] else ("learning_rate",)
+        free = () if begun.get(title, True) else ("learning_rate",)
         if change := _first_difference(old_stages[title], new_stages[title], f"{title}.", free):
             return change
     return None
@@ -54,8 +60,22 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.plots = self.path / "plots"
         self.checkpoints = self.path / "checkpoint"
-        self._outputs = [self.checkpoints, self.plots, self.model, self.report]
-        self._outputs += [self.path / f"samples.{kind}" for kind in ("csv", "npy", "png")]
+        self._results = [self.report, *(self.path / f"samples.{kind}" for kind in ("csv", "npy", "png"))]
+        self._list = self.path / _LIST_NAME
+
+    def _listed(self) -> list[Path]:
+        """The pictures and the stages' files that runs wrote here. The list cannot reach outside."""
+        names = self._list.read_text("utf-8", "replace").splitlines() if self._list.is_file() else []
+        paths = [self.path / name for name in names]
+        return [path for path in paths if path.parent.resolve().is_relative_to(self.path.resolve())]
+
+    def _files_of(self, config: Config) -> list[Path]:
+        return [self.path / name for stage in config.stages for name in stage.files]
+
+    def note(self, paths: Iterable[Path]) -> None:
+        """List files as the run's own, before they are written."""
+        names = {path.relative_to(self.path).as_posix() for path in (*self._listed(), *paths)}
+        write_bytes("\n".join(sorted(names)).encode(), self._list)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -82,9 +102,10 @@ class RunFolder:
             return bool(read_progress(self.checkpoints)[0])
         return False
 
-    def check_inputs(self, paths: Iterable[str | Path]) -> None:
+    def check_inputs(self, config: Config, paths: Iterable[str | Path]) -> None:
         """Refuse a run that would replace what it reads."""
-        own = [path.resolve() for path in (self.metrics, *self._outputs)]
+        fixed = self.metrics, self.checkpoints, self.plots, self.model, *self._results
+        own = [path.resolve() for path in (*fixed, *self._listed(), *self._files_of(config))]
         for path in paths:
             if any(map(Path(path).resolve().is_relative_to, own)):
                 raise DBNError(f"This run would replace its input {path}. Choose another folder.")
@@ -93,7 +114,8 @@ class RunFolder:
         """Refuse to touch what the user did not ask to replace. Returns what checkpoints say of the data."""
         if resume and overwrite:
             raise DBNError("Choose one of --resume and --overwrite.")
-        entries = [one for one in self.path.iterdir() if not one.name.startswith((LOCK_NAME, DRAFT_PREFIX))]
+        hidden = LOCK_NAME, DRAFT_PREFIX, _LIST_NAME
+        entries = [one for one in self.path.iterdir() if not one.name.startswith(hidden)]
         if not entries or (entries == [self.metrics] and not self.metrics.stat().st_size):
             return {}
         if not self._is_ours(entries):
@@ -112,10 +134,13 @@ class RunFolder:
 
     def begin(self, config: Config, *, overwrite: bool) -> None:
         """Only a run's own files are ever removed."""
+        # Without its metrics, the folder holds only copies from a run, and the rest is the user's.
+        results = [*self._results, *self._listed()] if self.metrics.exists() else []
+        old = [*self.checkpoints.glob("*.safetensors"), self.model, *results] if overwrite else []
         # A resumed run replays its records from the checkpoints.
         write_bytes(b"", self.metrics)
-        if overwrite:
-            for path in self._outputs:
-                with writing(path), suppress(FileNotFoundError):
-                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        for path in [*old, self._list] if overwrite or not results else []:
+            with writing(path):
+                path.unlink(missing_ok=True)
         write_bytes(dump_yaml(config.to_dict()).encode(), self.config)
+        self.note(self._files_of(config))

@@ -64,7 +64,7 @@ def train(
     if folder:
         if source and folder.path.resolve() == source:
             raise DBNError("model.start_from is the run folder itself. Write the new run to another folder.")
-        folder.check_inputs([*settings.data.locations, *filter(None, [source])])
+        folder.check_inputs(settings, [*settings.data.locations, *filter(None, [source])])
     with ExitStack() as held:
         ranks = held.enter_context(launched_ranks(device))
         warned = held.enter_context(caught_warnings(silent=not ranks.is_first))

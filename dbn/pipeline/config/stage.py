@@ -19,6 +19,8 @@ class Stage(Settings, Named):
     """Whether it changes the model, so that its settings must stay the same when a run is resumed."""
     repeats: ClassVar[bool] = False
     """Whether a run may have it more than once."""
+    files: ClassVar[tuple[str, ...]] = ()
+    """The names of the files that it writes in the run folder, so that --overwrite can remove them."""
 
     def order_problem(self, before: list[str], config: Any) -> str | None:
         """Why it cannot follow the stages that are named in `before`, as the end of a sentence about it."""

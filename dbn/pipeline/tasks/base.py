@@ -14,6 +14,7 @@ from dbn.pipeline.config.schema import TASKS, Config
 from dbn.pipeline.config.yaml_text import dump_yaml
 from dbn.pipeline.folder import RunFolder
 from dbn.registry import Named, Registry
+from dbn.report.blocks import Picture
 from dbn.report.headline import SPLITS
 from dbn.report.learning import learning_curves
 from dbn.report.page import Page
@@ -103,6 +104,7 @@ class Task(Named, ABC):
             warn(warning)
         page.warnings = list(dict.fromkeys(warned))
         settings = dump_yaml(self.fitted.config)
+        folder.note(folder.plots / block.file for _, block in page.blocks if isinstance(block, Picture))
         page.write(folder.report, folder.plots, rows=row_counts(self.splits, SPLITS), settings=settings)
 
 
