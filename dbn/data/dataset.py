@@ -127,7 +127,8 @@ def as_weights(weights: Any, count: int) -> np.ndarray:
         raise DBNError(f"The weight of data row {row + 1} is {values[row]:g}. Give a number of 0 or more.")
     if not values.any():
         raise DBNError("All weights are zero. Give at least one row a weight above zero.")
-    return values
+    # Only their ratios matter, and training holds them in float32.
+    return values if 1e-20 < values.max() < 1e20 else values / values.max()
 
 
 def as_inputs(inputs: Any) -> Any:
@@ -200,7 +201,7 @@ def unmasked(values: Any, *, are_labels: bool = False) -> Any:
 
 def _array(values: Any, role: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
+        values = values.detach().cpu().to_dense()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     values = unmasked(values, are_labels=role == "targets")
     try:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator, Field, StrictInt, WrapValidator, field_validator, model_validator
 
+from dbn.registry import FAMILIES
 from dbn.settings import Auto, Count, Fraction, Settings, Whole
 
 NAMED_SETS = ("digits", "mnist", "fashion-mnist")
@@ -34,10 +35,15 @@ def _path_or_rows(value: Any, as_text: Any) -> str:
     return value if isinstance(value, InMemory) else as_text(str(value) if isinstance(value, Path) else value)
 
 
+def _column_kind(kind: Any) -> str:
+    families = [name for name, family in sorted(FAMILIES.classes.items()) if not family.has_lengths]
+    if kind not in (kinds := ["ignore", "real", "skewed", "binary", *families]):
+        raise ValueError(f"should be one of {', '.join(map(repr, kinds))}")
+    return kind
+
+
 Location = Annotated[str, Field(min_length=1), WrapValidator(_path_or_rows)]
-ColumnKind = Literal[
-    "ignore", "real", "skewed", "binary", "categorical", "bernoulli", "gaussian", "relu", "spin", "binomial"
-]
+ColumnKind = Annotated[str, BeforeValidator(_column_kind)]
 
 
 class Files(Settings):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from dbn.couplings import Coupling
 from dbn.couplings.directed import Untied
 from dbn.errors import DBNError
 from dbn.models.bipartite import Bipartite
@@ -47,9 +48,11 @@ class DirectedLayer(nn.Module):
         rbm.visible_bias = _own(self.generative_bias)
         return rbm
 
+    def coupling(self) -> Coupling:
+        return self.coupling_kind(self.recognition_weight, (self.visible.units.size, self.hidden_units.size))
+
     def layer_pair(self) -> LayerPair:
-        visible = self.visible
-        up = self.coupling_kind(self.recognition_weight, (visible.units.size, self.hidden_units.size))
+        visible, up = self.visible, self.coupling()
         coupling = Untied(up, up.reversed(self.generative_weight))
         model = Bipartite(
             visible.units, self.hidden_units, coupling, self.generative_bias, self.recognition_bias
@@ -108,7 +111,18 @@ class DBN(Generative):
                     f"RBM {number} has {below.hidden_units} hidden units, but RBM {number + 1} has {above} "
                     "visible units. They must be the same, apart from a categorical label block on top."
                 )
+        if all(not rbm.is_seeded and rbm.is_untouched for rbm in rbms):
+            net._start, net.is_seeded = net._checksum(), False
         return net
+
+    def couplings(self) -> Sequence[Coupling]:
+        return [*(layer.coupling() for layer in self.directed), self.top.coupling()]
+
+    @torch.no_grad()
+    def draw_weights(self, generator: Generator | None) -> None:
+        super().draw_weights(generator)
+        for layer in self.directed:
+            layer.generative_weight.copy_(layer.recognition_weight.mT)
 
     def spec(self) -> dict[str, Any]:
         return {"rbms": [RBM.spec(part) for part in (*self.layers, self.top)], "classes": self.classes}  # type: ignore[arg-type]

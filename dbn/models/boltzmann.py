@@ -230,7 +230,7 @@ class DBM(Generative):
     def unrolled(self) -> list[nn.Linear]:
         """One mean-field update of each hidden layer, which leaves a fixed point where it is."""
         weights, biases = list(self.weights), list(self.biases)
-        weights[0] = weights[0] * (-self.visible.log_scale).exp()[:, None]
+        weights[0] = weights[0] * (-self.visible.log_deviation).exp()[:, None]
         biases[1] = biases[1] - self.visible.location @ weights[0]
         return [
             linear(torch.cat([weights[i], *(above.T for above in weights[i + 1 : i + 2])]), biases[i + 1])

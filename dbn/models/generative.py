@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -96,8 +97,8 @@ class Model(Stored):
         return torch.eye(self.classes).to(self.reference)[label]
 
     def check_sample_size(self, n: int, steps: int) -> None:
-        if n < 1 or steps < 1:
-            raise DBNError(f"Sampling needs at least 1 row and 1 step, not {n} and {steps}.")
+        if not all(isinstance(count, Integral) and count >= 1 for count in (n, steps)):
+            raise DBNError(f"Sampling needs at least 1 row and 1 step, as integers, not {n} and {steps}.")
         if n * self.layer_units[0].size > MAX_SAMPLE_VALUES:
             limit = MAX_SAMPLE_VALUES // self.layer_units[0].size
             raise DBNError(f"{n:,} samples would not fit in memory; the limit is {limit:,} at a time.")
@@ -125,7 +126,7 @@ class Model(Stored):
         kind = METHODS.find(("tempering" if temperatures != 1 else "pcd") if method == "auto" else method)
         if not hasattr(kind, "draw"):
             raise DBNError(f"{method} is a learner, which draws no samples. Choose a sampler, such as pcd.")
-        sampler = kind() if temperatures == 1 else kind(temperatures=temperatures)
+        sampler = kind.made() if temperatures == 1 else kind.made(temperatures=temperatures)
         parts = sampler.draw(self.undirected(label), n, steps, generator)
         return torch.cat([self.emit(states, label, means, generator) for states in parts])
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dbn.errors import DBNError
 from dbn.files import read_tensors, under, write_tensors
-from dbn.registry import Named, Registry
+from dbn.registry import FAMILIES, Named, Registry
 
 MODEL_FILE = "model.safetensors"
 
@@ -46,6 +46,10 @@ class Stored(nn.Module, Named, ABC):
 def write_parts(
     path: str | Path, parts: Mapping[str, Stored], facts: dict[str, Any], more: Mapping[str, Tensor] = {}
 ) -> None:
+    for units in (units for part in parts.values() for units in getattr(part, "layer_units", ())):
+        for kind in (type(block) for _, block in units.blocks):
+            if FAMILIES.classes.get(kind.name) is not kind:
+                raise DBNError(f"To be saved, {kind.__name__} needs a name of its own and @dbn.register.")
     tensors = {k: v for name, part in parts.items() for k, v in part.state_dict(prefix=f"{name}.").items()}
     shapes = {name: {"kind": part.name, **part.spec()} for name, part in parts.items()}
     write_tensors(Path(path), "model", tensors | dict(more), facts | {"parts": shapes})

@@ -39,8 +39,8 @@ class VisibleLayer(nn.Module):
 
     @property
     def log_deviation(self) -> Tensor:
-        """`log_scale`, of which only the real-valued units' part has a gradient."""
-        return self.log_scale * self.real_mask if torch.is_grad_enabled() else self.log_scale
+        """`log_scale`, of which only the real-valued units' part counts."""
+        return self.log_scale * self.real_mask
 
     @torch.no_grad()
     def remember(self, values: Tensor, weight: Tensor | None = None) -> None:
@@ -51,6 +51,7 @@ class VisibleLayer(nn.Module):
                 return terms.nanmean(0)
             return (weight @ terms.nan_to_num()) / (weight @ (~terms.isnan()).to(weight))
 
+        self.units = self.units.typical_of(values, weight)
         unseen, mean = self.units.mean(values.new_zeros(1, self.units.size))[0], average(values)
         # Without this correction, rounding would give a constant column a tiny variance, and so a tiny scale.
         mean += average(values - mean)
@@ -60,7 +61,6 @@ class VisibleLayer(nn.Module):
     @torch.no_grad()
     def observe(self, values: Tensor, weight: Tensor | None = None) -> None:
         """Record the moments of data, and set the location and scale to suit."""
-        self.units = self.units.typical_of(values)
         self.remember(values, weight)
         location, scale = self.units.calibrate(self.mean, self.variance)
         self.location.copy_(location)
@@ -93,7 +93,7 @@ class VisibleLayer(nn.Module):
         """The field and precision of independent units with the data's marginals, if those are known."""
         if not self.has_seen_data:
             return None
-        log_scale = self.log_scale.detach()
+        log_scale = self.log_deviation.detach()
         standard_mean = (self.mean - self.location) * (-log_scale).exp()
         return self.units.match(standard_mean, self.variance * (-2 * log_scale).exp())
 

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from inspect import signature
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Generator, Tensor
@@ -48,6 +49,16 @@ class Sampler(Named, ABC):
     is_grey: bool = False
     """Whether the data lies between the states of the visible units, as probabilities do."""
 
+    @classmethod
+    def made(cls, **fields: Any) -> Self:
+        """A sampler with these fields, which a subclass's own constructor need not know of."""
+        try:
+            signature(cls).bind()
+        except TypeError as error:
+            raise DBNError(f"The {cls.name} sampler is made by name ({error}). Give it a default.") from None
+        vars(sampler := cls()).update(fields)
+        return sampler
+
     def init(self, model: Bipartite, visible: Tensor, generator: Generator) -> State:
         """The state of chains that start at these rows."""
         return {"visible": visible}
@@ -84,6 +95,5 @@ class Sampler(Named, ABC):
                 visible, _ = path.run(
                     visible, torch.linspace(0, 1, rising + 1, dtype=torch.float64), generator
                 )
-            yield self.advance(model, self.init(model, visible, generator), steps - rising, generator)[
-                "visible"
-            ]
+            state = self.init(model, visible, generator)
+            yield self.advance(model, state, steps - rising, generator)["visible"]

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler, default_collate
 
 from dbn.data import Dataset, Rows, as_dataset
 from dbn.data.batches import Examples
@@ -23,11 +23,13 @@ def given_rows(data: Any, labels: Any = None, weights: Any = None) -> Dataset:
         return as_dataset(data, labels, weights)
     if _only_batches(data):
         return as_dataset(data.dataset, labels, weights)
-    if type(data.sampler) is not SequentialSampler and not (labels is None and weights is None):
+    batcher = data.batch_sampler
+    order = batcher.sampler if type(batcher) is BatchSampler else data.sampler if batcher is None else batcher
+    if type(order) is not SequentialSampler and not (labels is None and weights is None):
         raise DBNError("labels and sample_weight cannot follow this DataLoader's order. Give its Dataset.")
     batches = [batch if isinstance(batch, list | tuple) else [batch] for batch in data]
     if not batches:
-        raise DBNError("The DataLoader is empty. Give it a Dataset with at least one row.")
+        raise DBNError("The DataLoader is empty. Give it more rows, or turn drop_last off.")
     try:
         rows, *own = [torch.cat([*map(torch.as_tensor, part)]) for part in zip(*batches, strict=True)]
     except (RuntimeError, TypeError, ValueError) as error:
@@ -40,7 +42,7 @@ def _only_batches(loader: Any) -> bool:
     sampler, kind = loader.sampler, type(loader.sampler)
     is_whole = kind is SequentialSampler or (kind is RandomSampler and not sampler.replacement)
     is_plain = is_whole and loader.batch_size and loader.collate_fn is default_collate
-    return bool(is_plain) and len(sampler) == len(loader.dataset) > 0
+    return bool(is_plain) and len(sampler) == len(loader.dataset) and len(loader) > 0
 
 
 def examples_for(model: Generative, dataset: Dataset) -> Examples:

@@ -51,13 +51,19 @@ class Units(Named, ABC):
     tensor([[0., 0.]])
     """
 
-    registry = FAMILIES
+    registry, name = FAMILIES, "unnamed"
     values: Sequence[float] = ()
     """All that one unit can take, rising, if that is a finite list. Exact sums over these units need it."""
     is_real = False
     """Whether any unit is continuous. In a visible layer such units get a learned scale."""
     has_lengths = False
     """Whether the units take the sum of each row as given, as word counts do."""
+    _reach = (-math.inf, math.inf)
+    """The limits of a user's family that lists no `values`, which `build_units` finds from its mean."""
+
+    def __init_subclass__(cls) -> None:
+        if nn.Module in cls.__mro__[: cls.__mro__.index(Units)]:
+            raise DBNError(f"dbn.Units must come first: write class {cls.__name__}(dbn.Units, nn.Module).")
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -87,7 +93,7 @@ class Units(Named, ABC):
     @property
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value of a unit."""
-        return (self.values[0], self.values[-1]) if self.values else (-math.inf, math.inf)
+        return (self.values[0], self.values[-1]) if self.values else self._reach
 
     def energy(self, values: Tensor) -> Tensor:
         return torch.zeros_like(values)
@@ -158,7 +164,7 @@ class Units(Named, ABC):
         """The same units, conditioned on what they take as given in each row: a document's length."""
         return self
 
-    def typical_of(self, values: Tensor) -> "Units":
+    def typical_of(self, values: Tensor, weight: Tensor | None = None) -> "Units":
         """The same units, set to generate rows that are typical of these in what `like` takes as given."""
         return self
 

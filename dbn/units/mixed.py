@@ -91,8 +91,8 @@ class Mixed(Units):
     def like(self, values: Tensor) -> Units:
         return self._each_units(lambda block, part: block.like(part), values)
 
-    def typical_of(self, values: Tensor) -> Units:
-        return self._each_units(lambda block, part: block.typical_of(part), values)
+    def typical_of(self, values: Tensor, weight: Tensor | None = None) -> Units:
+        return self._each_units(lambda block, part: block.typical_of(part, weight), values)
 
     @property
     def limits(self) -> tuple[float, float]:

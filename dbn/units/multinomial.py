@@ -57,8 +57,12 @@ class Multinomial(CountUnits):
         units._lengths = values.nansum(-1, keepdim=True).round()
         return units
 
-    def typical_of(self, values: Tensor) -> Units:
-        return type(self)(self.size, max(1, round(values.nansum(-1).median().item())))
+    def typical_of(self, values: Tensor, weight: Tensor | None = None) -> Units:
+        lengths, order = values.nansum(-1).cpu().sort()
+        below = (torch.ones(len(order)) if weight is None else weight.cpu()[order]).double().cumsum(0)
+        # The margin keeps rounding in the weights from breaking a tie upwards.
+        median = lengths[below >= (0.5 - 1e-7) * below[-1]][0]
+        return type(self)(self.size, max(1, round(median.item())))
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -1,6 +1,8 @@
 """Units from a name or from plain data."""
 
+import math
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import torch
@@ -29,18 +31,33 @@ def build_units(spec: UnitsSpec, size: int | None = None) -> Units:
         raise DBNError(f"Units are a family's name, a dict or a list of dicts, not {spec!r}.")
     if size is not None and units.size != size:
         raise DBNError(f"The blocks ({units}) add up to {units.size} units, but the layer has {size}.")
+    for _, block in units.blocks:
+        # Once only, since a family that owns parameters may have moved to another dtype or device since.
+        if not type(block).__module__.startswith("dbn.") and "_reach" not in vars(block):
+            _check_family(block)
+            block._reach = Units._reach if block.is_real else (-_reach(block, -1), _reach(block, 1))
     return units
 
 
 def _block(block: Mapping[str, Any]) -> Units:
     family = FAMILIES.find(block.get("units"))
     options = {key: value for key, value in block.items() if key not in ("units", "size")}
-    if unknown := set(options) - set(family.option_names()):
-        raise DBNError(f"{family.name} units take no {', '.join(sorted(map(str, unknown)))}.")
-    units = family(whole(block.get("size"), f"The number of {family.name} units"), **options)
-    if not family.__module__.startswith("dbn."):
-        _check_family(units)
-    return units
+    size, keys = whole(block.get("size"), f"The number of {family.name} units"), family.option_names()
+    if unknown := ", ".join(sorted(map(str, set(options) - set(keys)))):
+        raise DBNError(f"{family.name} units take no {unknown}, only {', '.join(['units', 'size', *keys])}.")
+    try:
+        signature(family).bind(size, **options)
+    except TypeError as error:
+        raise DBNError(f"{family.name} units are {error}. Give it beside `units`, or a default.") from None
+    return family(size, **options)
+
+
+@torch.no_grad()
+def _reach(units: Units, sign: int) -> float:
+    """A whole number that sign · value never passes, if the mean levels off as the field grows that way."""
+    fields = sign * torch.tensor([[20], [40]], dtype=torch.float32).repeat(1, units.size)
+    near, far = (sign * units.mean(fields)).amax(1).tolist()
+    return math.ceil(far - 1e-4) if abs(far - near) < 1e-5 else math.inf
 
 
 @torch.no_grad()

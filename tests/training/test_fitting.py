@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from enumeration import binary_states, random_rbm, table_of
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset, default_collate
 from updates import autograd_of
 
 import dbn
@@ -48,11 +48,12 @@ def test_a_callback_stops_the_training_by_true_alone(name, stop):
 
 def test_any_form_of_the_data_gives_the_same_tensors():
     dataset, weights = TensorDataset(ROWS), []
-    loaders = (
+    others = (
+        ROWS.to_sparse(),
         DataLoader(dataset, 10, shuffle=True),
         DataLoader(dataset, 10, collate_fn=lambda rows: default_collate(rows)),
     )
-    for data in (ROWS, ROWS.double().numpy(), ROWS.view(-1, 2, 3), ROWS.bool(), dataset, *loaders):
+    for data in (ROWS, ROWS.double().numpy(), ROWS.view(-1, 2, 3), ROWS.bool(), dataset, *others):
         dbn.fit(rbm := dbn.RBM(6, 4), data, epochs=2, batch_size=10)
         weights.append(rbm.weight)
     assert all(torch.equal(weight, weights[0]) for weight in weights)
@@ -82,6 +83,9 @@ def test_a_second_fit_goes_on_from_the_first():
         (ROWS.masked_fill(ROWS == 1, math.nan), {"method": "exact"}, "missing values.*cd, pcd"),
         (DataLoader(TensorDataset(ROWS[:0])), {}, "empty"),
         (DataLoader(TensorDataset(ROWS), 500, drop_last=True, collate_fn=list), {}, "empty"),
+        (DataLoader(TensorDataset(ROWS), 500, drop_last=True), {}, "empty"),
+        (DataLoader(ROWS, batch_sampler=[[1, 0]]), {"sample_weight": [1, 2]}, "cannot follow"),
+        (DataLoader(ROWS, batch_sampler=BatchSampler([1, 0], 2, False)), {"labels": [0, 1]}, "cannot follow"),
         (ROWS[:0], {}, "no rows"),
         (ROWS, {"sample_weight": -torch.ones(120)}, "0 or more"),
         (ROWS, {"sample_weight": torch.ones(7)}, "one for each row"),
@@ -157,3 +161,85 @@ def test_persistent_chains_of_word_counts_take_the_lengths_of_each_batch(generat
     for length in (5, 200, 20):
         learner.loss(torch.full((8, 5), length / 5), generator=generator)
         assert (learner.chains["visible"].sum(1) == length).all()
+
+
+def test_weights_follow_a_batch_sampler_that_keeps_the_order():
+    loader = DataLoader(ROWS, batch_sampler=BatchSampler(SequentialSampler(ROWS), 50, False))
+    dbn.fit(rbm := dbn.RBM(6, 4), loader, sample_weight=ROWS[:, 0], epochs=1)
+    assert rbm.visible.mean[0] == 1
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e300])
+def test_only_the_ratios_of_extreme_weights_matter(scale):
+    weights, rbms = np.resize([1, 0.5, 0.25], 120), [dbn.RBM(6, 4), dbn.RBM(6, 4)]
+    for rbm, factor in zip(rbms, (1, scale), strict=True):
+        dbn.fit(rbm, ROWS, sample_weight=factor * weights, epochs=2)
+    assert torch.equal(rbms[0].weight, rbms[1].weight)
+
+
+def test_the_seed_fixes_a_dbn_only_if_nothing_else_has():
+    def first_weights(net, seed=0):
+        dbn.fit(net, ROWS, epochs=1, learning_rate=1e-30, seed=seed)
+        assert net.layers[0].is_tied
+        return torch.cat([rbm.weight.flatten() for rbm in net.to_rbms()])
+
+    nets = [dbn.DBN.from_rbms(dbn.stack(6, [4, 3])) for _ in range(4)]
+    assert torch.equal(weights := first_weights(nets[0]), first_weights(nets[1]))
+    assert (weights != first_weights(nets[2], seed=1)).all()
+    torch.nn.init.constant_(nets[3].top.weight, 0.5)
+    assert (first_weights(nets[3])[-12:] == 0.5).all()
+    seeded = MODELS["dbn"]()
+    before = seeded.top.weight.detach().flatten().clone()
+    assert torch.equal(first_weights(seeded)[-12:], before)
+
+
+@pytest.mark.parametrize("method", ["pcd", "tempering"])
+def test_a_learner_follows_its_model_to_another_dtype(method, generator):
+    learner = dbn.learner(rbm := dbn.RBM(6, 4), method=method)
+    learner.loss(ROWS, generator=generator)
+    rbm.double()
+    learner.loss(ROWS, generator=generator).backward()
+    assert {part.dtype for part in (rbm.weight.grad, *learner.chains.values())} == {torch.float64}
+
+
+def test_chains_grow_with_the_batch_and_the_old_ones_go_on(generator):
+    # These weights hold a chain at all zeros or all ones.
+    rbm = dbn.RBM.from_parameters(torch.full((6, 1), 60.0), torch.full((6,), -30.0), torch.tensor([-180.0]))
+    learner = dbn.learner(rbm, method="pcd")
+    for rows in (torch.ones(1, 6), torch.zeros(4, 6), torch.ones(2, 6)):
+        learner.loss(rows, generator=generator)
+    assert learner.chains["visible"].mean(1).tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
+def test_a_small_first_partial_fit_does_not_fix_the_number_of_chains(kernel_path):
+    model = dbn.DBNTransformer((4,), method="pcd", batch_size=20, pretrain_epochs=1).fit(ROWS.numpy())
+    model.partial_fit(ROWS[:1].numpy()).partial_fit(ROWS.numpy())
+    assert [len(state["chains0/visible"]) for state, _ in model._continuation.kept.values()] == [20]
+
+
+@pytest.mark.parametrize(("weights", "length"), [(None, 10), ([1, 1, 3], 40), ([3, 2, 1], 5)])
+def test_word_counts_are_sampled_at_the_weighted_median_length(weights, length, generator):
+    rows = torch.tensor([[1.0], [2], [8]]).repeat(1, 5)
+    rbms = [dbn.RBM(5, 3, visible="multinomial") for _ in range(2)]
+    dbn.fit(rbms[0], rows, sample_weight=weights, epochs=1)
+    dbn.learner(rbms[1]).loss(rows, sample_weight=weights, generator=generator)
+    assert [rbm.sample(1, steps=2, generator=generator).sum() for rbm in rbms] == [length, length]
+
+
+@pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
+def test_the_scale_of_discrete_units_never_counts(visible, generator):
+    rbm = dbn.RBM(6, 3, visible=[{"units": "bernoulli", "size": 4}, {"units": visible, "size": 2}])
+    for parameter in rbm.parameters():
+        torch.nn.init.normal_(parameter, std=0.3, generator=generator)
+    tracked = rbm.free_energy(ROWS)
+    with torch.no_grad():
+        assert torch.equal(rbm.free_energy(ROWS), tracked)
+    if visible == "bernoulli":
+        exact = (-rbm.free_energy(binary_states(6))).log_softmax(0)[[0, 7, 56, 63]].mean().item()
+        assert dbn.log_likelihood(rbm, ROWS).value == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_count_of_samples_is_whole():
+    with pytest.raises(dbn.DBNError, match=r"integers, not 2\.5"):
+        dbn.RBM(6, 4).sample(2.5)

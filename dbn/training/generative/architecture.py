@@ -4,7 +4,7 @@ import copy
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import ConfigDict, Field, field_validator
 from torch import Generator
 
 from dbn.errors import DBNError
@@ -18,6 +18,9 @@ MAX_LAYERS = 32
 
 
 class HiddenLayer(Settings):
+    # Any other key is an option of the family, which `build_units` checks.
+    model_config = ConfigDict(extra="allow")
+
     size: Count
     """The number of units."""
     units: Annotated[str, FAMILIES.names_or()] = "bernoulli"

@@ -34,10 +34,13 @@ class Contrastive(Learner):
     may_round = True
     burn_in = 0
     """The sweeps that new chains get before they count."""
+    _started = 0
+    """How many chains the sampler was last asked for. It may choose to run fewer."""
 
     def __init__(self, model: Any, settings: Any, role: LayerRole, method: str) -> None:
         super().__init__(model, settings, role)
-        self.sampler: Sampler = METHODS.find(method)(settings.temperatures, role.classes, role.is_grey)
+        facts = {"temperatures": settings.temperatures, "classes": role.classes, "is_grey": role.is_grey}
+        self.sampler: Sampler = METHODS.find(method).made(**facts)
         self.name, self.reads = method, (*self.sampler.reads, "sparsity_target")  # type: ignore[misc]
         self.takes_lengths = method != "tempering"
         target = getattr(settings, "sparsity_target", None)
@@ -94,12 +97,14 @@ class Contrastive(Learner):
         if not sampler.is_persistent:
             model = model.like(rows)
             state = {"hidden_field": data["hidden_field"]} if "hidden_field" in data else {}
-            state |= sampler.init(model, rows, generator)
-        elif model.visible.has_lengths or not state:
-            picked = self._picked(rows, generator)
+            state |= sampler.init(model, rows.clone(), generator)
+        elif (count := self._count_to_start(rows)) or model.visible.has_lengths:
+            picked = self._picked(rows, count or len(state["visible"]), generator)
             model, weight = model.like(rows[picked]), None if weight is None else weight[picked]
-            if not state:
-                state, steps = sampler.init(model, rows[picked], generator), steps + self.burn_in
+            if count:
+                old, self._started = state.get("visible", rows[:0]), count
+                state = sampler.init(model, torch.cat([old, rows[picked[len(old) :]]]), generator)
+                steps += self.burn_in
         state = sampler.advance(model, state, steps, generator)
         means = state.pop("hidden_mean", None)
         if sampler.is_persistent:
@@ -109,10 +114,14 @@ class Contrastive(Learner):
             weight = batch.weight.mean(0, keepdim=True)
         return state, weight
 
-    def _picked(self, rows: Tensor, generator: Generator) -> Tensor:
-        """For each chain, the row that it starts at, and whose length it takes if it holds word counts."""
+    def _count_to_start(self, rows: Tensor) -> int:
+        """How many chains are wanted, or 0 if there are enough. A small first batch leaves too few."""
         wanted = or_auto(self.settings.chains, self.sampler.usual_chains or self.role.batch_size or len(rows))
-        count = len(self.chains["visible"]) if self.chains else self.role.ranks.share(wanted)
+        count = self.role.ranks.share(wanted)
+        return 0 if self.chains and count <= max(len(self.chains["visible"]), self._started) else count
+
+    def _picked(self, rows: Tensor, count: int, generator: Generator) -> Tensor:
+        """For each chain, the row that it starts at, and whose length it takes if it holds word counts."""
         chains = torch.arange(count, device=rows.device)
         if not self.machine.visible.has_lengths:
             return chains % len(rows)
@@ -123,7 +132,10 @@ class Contrastive(Learner):
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
         # The caller's optimizer may have changed the parameters in ways that leave no trace.
         self.bind()
-        self.sampler.is_grey = self.role.is_grey
+        self.sampler.is_grey, like = self.role.is_grey, batch.values
+        if (old := self.chains.get("visible", like)).dtype != like.dtype or old.device != like.device:
+            for name, part in self.chains.items():
+                self.chains[name] = part.to(like.device, like.dtype if part.dtype == old.dtype else None)
         with torch.no_grad():
             visible = self.completed(batch, generator)
             chains, weight = self.model_state({"visible": visible}, batch, generator)
@@ -134,8 +146,8 @@ class Contrastive(Learner):
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Tensor:
         """Make one update, and return the chains' visible states as standard values."""
-        visible = self.completed(batch, generator)
-        if self.may_fuse and batch.weight is None and (fused := self._fused or self._fuse(optimizer)):
+        visible, may_fuse = self.completed(batch, generator), self.may_fuse and batch.weight is None
+        if may_fuse and (fused := self._fused or self._fuse(visible, optimizer)):
             if (states := fused(visible, self.gibbs_steps, optimizer.weight_rule, generator)) is not None:
                 return states
             # The separate kernels replace the chains' tensors.
@@ -169,12 +181,12 @@ class Contrastive(Learner):
             visible = torch.where(visible.isnan(), self.model.visible.units.sample(field, generator), visible)
         return batch.weighted(visible * (visible - field) - 1).mean(0)
 
-    def _fuse(self, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
+    def _fuse(self, rows: Tensor, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
         """The same update in fewer calls, once the first has made the chains and the offsets."""
         machine, persists = self.machine, self.sampler.is_persistent
         if machine.kernel_groups is None or optimizer.ranks.size > 1:
             self.may_fuse = False
-        elif (self.chains or not persists) and (self.state or not self.settings.centered):
+        elif not (persists and self._count_to_start(rows)) and (self.state or not self.settings.centered):
             self._fused = kernels.ContrastiveStep(
                 machine.coupling,
                 self.biases,

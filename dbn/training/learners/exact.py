@@ -16,6 +16,9 @@ class ExactLikelihood(Learner):
 
     def objection(self) -> str | None:
         reason = f"it sums over one side in every update, and both have more than {MAX_STATES:,} states"
+        for _, block in (block for units in self.model.layer_units for block in units.blocks):
+            if not (block.values or block.is_real):
+                reason = f"it sums over the states of one side, so define `values` for the {block.name} units"
         return reason if min(units.state_count for units in self.model.layer_units) > MAX_STATES else None
 
     def losses(self, batch: Batch, generator: Generator) -> Tensor:

@@ -31,7 +31,7 @@ class ScoreMatching(Learner):
     def _stretch(self) -> Tensor:
         """Standard values per deviation of the data."""
         layer = self.model.visible
-        return layer.variance.nan_to_num(1).sqrt() * (-layer.log_scale).exp()
+        return layer.variance.nan_to_num(1).sqrt() * (-layer.log_deviation).exp()
 
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
         with torch.enable_grad():
