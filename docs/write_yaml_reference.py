@@ -42,6 +42,8 @@ stages:
 `autoencoder`. A run has either `dbm` or any of `updown` and `autoencoder`. `updown`, `dbm`, `evaluate` and
 `sample` may be repeated. A key that takes a unit family or a method also takes [your own](extending.md).
 """
+HEADER = "| Key | Values | Default | Meaning |\n|---|---|---|---|"
+OPTIONS = "Any other key is an option of [a family of your own](extending.md#a-unit-family)."
 USUAL_ORDER = ["pretrain", "updown", "dbm", "finetune", "autoencoder", "evaluate", "sample"]
 NAMES = {int: "whole number", float: "number", bool: "true, false", str: "text", Path: "path"}
 
@@ -73,13 +75,9 @@ def choices(field: FieldInfo) -> list[str]:
 
 
 def table(title: str, model: type[BaseModel], shared: type[BaseModel] | None = None, lead: str = "") -> str:
-    lines = [
-        f"## {title}",
-        "",
-        *([lead, ""] if lead else []),
-        "| Key | Values | Default | Meaning |",
-        "|---|---|---|---|",
-    ]
+    if shared and issubclass(model, shared):
+        lead += " It takes the keys of [every stage that trains](#every-stage-that-trains)."
+    lines = []
     for name, field in model.model_fields.items():
         inherited = shared.model_fields.get(name) if shared else None
         if inherited and (inherited.default, inherited.description) == (field.default, field.description):
@@ -88,7 +86,8 @@ def table(title: str, model: type[BaseModel], shared: type[BaseModel] | None = N
         default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
         meaning = " ".join((field.description or "").split()).replace("|", "\\|")
         lines.append(f"| `{name}` | {', '.join(choices(field))} | {default} | {meaning} |")
-    return "\n".join(lines) + "\n"
+    rows = "\n".join([HEADER, *lines]) if lines else ""
+    return "\n\n".join(filter(None, [f"## {title}", lead, rows])) + "\n"
 
 
 def page() -> str:
@@ -98,7 +97,7 @@ def page() -> str:
         table("`data`", DataSettings),
         table("`data.window`", Window),
         table("`model`", ModelSettings),
-        table("An entry of `model.hidden`", HiddenLayer),
+        table("An entry of `model.hidden`", HiddenLayer, lead=OPTIONS),
         table("Every stage that trains", LoopSettings),
     ]
     stages = RowsTask.stages.classes

@@ -62,3 +62,8 @@ def test_the_links_lead_somewhere(page):
 def test_the_yaml_reference_is_up_to_date():
     writer = runpy.run_path(str(ROOT / "docs" / "write_yaml_reference.py"))
     assert writer["PAGE"].read_text(encoding="utf-8") == writer["page"](), "run docs/write_yaml_reference.py"
+
+
+def test_a_stage_with_only_loop_settings_points_to_them():
+    section = (ROOT / "docs" / "yaml.md").read_text(encoding="utf-8").split("## `autoencoder`")[1]
+    assert "(#every-stage-that-trains)" in (own := section.split("\n## ")[0]) and "|" not in own

@@ -30,7 +30,7 @@ _MOST_BARS = 8
 _MOST_NAMED = 40
 
 
-class _Panels:
+class Panels:
     """A figure of `count` equal panels. Sizes are in inches."""
 
     def __init__(
@@ -82,7 +82,7 @@ def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
     """Each panel is a title, the name of its figure, and a curve for each split."""
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    chart = _Panels(len(panels), 3, (2.05 if len(panels) > 2 else 3.4, 1.8))
+    chart = Panels(len(panels), 3, (2.05 if len(panels) > 2 else 3.4, 1.8))
     for axes, (title, figure, lines) in zip(chart.axes, panels, strict=True):
         for split, (epochs, values) in lines.items():
             color, marker = ORANGE if split == "validation" else BLUE, "o" if len(epochs) < 5 else ""
@@ -98,7 +98,7 @@ def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
 
 def against(panels: Sequence[tuple[str, Any, Any]], across: str, up: str) -> bytes:
     """Each panel is a title and two series that ought to be equal."""
-    chart = _Panels(len(panels), 3, (2.05, 2.05) if len(panels) > 2 else (2.7, 2.7))
+    chart = Panels(len(panels), 3, (2.05, 2.05) if len(panels) > 2 else (2.7, 2.7))
     for axes, (title, first, second) in zip(chart.axes, panels, strict=True):
         size, alpha = (5, 0.7) if len(first) < 100 else (3, 0.4)
         axes.plot(first, second, "o", color=BLUE, markersize=size, alpha=alpha, mew=0)
@@ -136,7 +136,7 @@ def _steps(axes: Axes, data: np.ndarray, draws: np.ndarray) -> None:
 
 def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> bytes:
     """A panel for each column: the data in grey, and the samples in orange."""
-    chart = _Panels(data.shape[1], 4, (1.85, 1.15), left=0.3, below=0.55)
+    chart = Panels(data.shape[1], 4, (1.85, 1.15), left=0.3, below=0.55)
     for place, axes in enumerate(chart.axes):
         pair = [table.iloc[:, place].replace([np.inf, -np.inf], np.nan).dropna() for table in (data, draws)]
         if all(one.dtype.kind in "iuf" for one in pair) and max(one.nunique() for one in pair) > _MOST_BARS:
@@ -149,11 +149,11 @@ def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> bytes:
     return chart.png()
 
 
-def _matrix(values: np.ndarray, names: Sequence[str], **colors: Any) -> tuple[_Panels, Axes]:
+def _matrix(values: np.ndarray, names: Sequence[str], **colors: Any) -> tuple[Panels, Axes]:
     labels = [_label(name) for name in names] if len(names) <= _MOST_NAMED else []
     longest = max(map(len, labels), default=0)
     side, room = min(5.6, 1.4 + 0.24 * len(names)), 0.5 + 0.075 * longest
-    chart = _Panels(1, 1, (side, side), left=room, below=room if longest > 2 else 0.5)
+    chart = Panels(1, 1, (side, side), left=room, below=room if longest > 2 else 0.5)
     axes = chart.axes[0]
     axes.imshow(values, interpolation="nearest", **colors)
     axes.set_xticks(range(len(labels)), labels, rotation=90 * (longest > 2), **_PLAIN)
@@ -187,7 +187,7 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
     """Each panel has one or two columns. Class names stand at the middle of their rows."""
     from matplotlib import colormaps
 
-    chart = _Panels(len(panels), 2, (3.6, 3.4), left=0.7)
+    chart = Panels(len(panels), 2, (3.6, 3.4), left=0.7)
     shades: Any = BLUE
     if colors is not None:
         if classes:

@@ -83,3 +83,11 @@ def test_they_work_from_yaml_and_a_stored_model_names_what_it_needs(page, tmp_pa
     monkeypatch.delitem(FAMILIES.registered, "ternary")
     with pytest.raises(dbn.DBNError, match=r"no unit family 'ternary'.*@dbn.register"):
         dbn.load(tmp_path / "run")
+
+
+def test_the_sampler_keeps_labels_one_hot(page, generator):
+    rbm = dbn.stack(3, [2], classes=3, generator=generator)[0]
+    start = torch.tensor([[0.0, 0, 0, 1, 0, 0]]).repeat(4000, 1)
+    states = page["Mirror"]().step(rbm.undirected(), {"visible": start}, 5, generator)["visible"]
+    assert (states[:, 3:].sum(1) == 1).all()
+    assert_follows(states, table_of(rbm))
