@@ -42,9 +42,9 @@ def build_units(spec: UnitsSpec, size: int | None = None) -> Units:
 def _block(block: Mapping[str, Any]) -> Units:
     family = FAMILIES.find(block.get("units"))
     options = {key: value for key, value in block.items() if key not in ("units", "size")}
-    size, keys = whole(block.get("size"), f"The number of {family.name} units"), family.option_names()
-    if unknown := ", ".join(sorted(map(str, set(options) - set(keys)))):
-        raise DBNError(f"{family.name} units take no {unknown}, only {', '.join(['units', 'size', *keys])}.")
+    if unknown := set(options) - set(family.option_names()):
+        raise DBNError(f"{family.name} units take no {', '.join(sorted(map(str, unknown)))}.")
+    size = whole(block.get("size"), f"The number of {family.name} units")
     try:
         signature(family).bind(size, **options)
     except TypeError as error:

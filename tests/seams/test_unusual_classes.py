@@ -85,7 +85,7 @@ def test_a_family_serves_one_column_and_takes_options_in_a_hidden_layer(tmp_path
 
 @pytest.mark.parametrize(
     ("layer", "message"),
-    [({"units": "tall"}, "missing.*'height'"), ({"unit": "spin"}, "take no unit, only units, size")],
+    [({"units": "tall"}, "missing.*'height'"), ({"unit": "spin"}, "Did you mean units")],
 )
 def test_a_missing_or_unknown_option_is_named(layer, message):
     with pytest.raises(dbn.DBNError, match=message):

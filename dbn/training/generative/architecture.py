@@ -4,7 +4,7 @@ import copy
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 from torch import Generator
 
 from dbn.errors import DBNError
@@ -18,7 +18,6 @@ MAX_LAYERS = 32
 
 
 class HiddenLayer(Settings):
-    # Any other key is an option of the family, which `build_units` checks.
     model_config = ConfigDict(extra="allow")
 
     size: Count
@@ -29,6 +28,13 @@ class HiddenLayer(Settings):
     """For binomial units: the greatest count."""
     categories: Count | None = None
     """For categorical units: the units in each softmax group; by default all of them."""
+
+    @model_validator(mode="after")
+    def _other_keys_are_options(self) -> "HiddenLayer":
+        # Plain settings refuse any key, in the way that earns a suggestion.
+        options = FAMILIES.find(self.units).option_names()
+        Settings.model_validate({key: 0 for key in self.model_extra or () if key not in options})
+        return self
 
 
 class ModelSettings(Settings):
