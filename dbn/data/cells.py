@@ -9,17 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.errors import DBNError, warn
+from dbn.errors import DBNError
 
 GAPS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "?"})
 # Among words these may be real categories; among numbers they can only be gaps.
 _GAPS_AMONG_NUMBERS = {gap.casefold() for gap in GAPS} | {"none", "-", "--", "–", "—", ".", "n.a.", "\\n"}
 MAX_CELL_LENGTH = 131_072  # As in the csv module.
-_PLACEHOLDER = re.compile(
-    r"missing|unknown|unk|undefined|no (data|value|answer)|not (available|applicable|known|recorded|reported)"
-    r"|n[./]a\.?|n[./]d\.?|na|nan|null|nil|[-–—?.*_]+|-9{2,}(\.9*)?|9{3,}|#[a-z/0]+[!?]",
-    re.IGNORECASE,
-)
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[(+−-]?[$€£¥]?\s?[+−-]?[0-9][0-9.,'’\s]*[%$€£¥-]?\)?")
 _DATE = re.compile(
@@ -118,33 +113,6 @@ def with_gaps(table: pd.DataFrame, gaps: list[str] | None) -> pd.DataFrame:
         if found.any():
             table.isetitem(position, column.mask(found).infer_objects())
     return table
-
-
-def warn_of_placeholders(table: pd.DataFrame) -> None:
-    """Name the cells that probably stand for no value, though they are not among the usual gaps."""
-    found = {name: cell for name, column in table.items() if (cell := _placeholder(column)) is not None}
-    if found:
-        warn(
-            f"The cells {listed(dict.fromkeys(found.values()))} in {listed(found)} are read as values. "
-            "If they mark missing ones, list them in data.gaps, along with any usual marks such as NA."
-        )
-
-
-def _placeholder(column: pd.Series) -> str | None:
-    if not is_numeric(column):
-        texts = (spelling(value) for value in distinct(column)[1])
-        words = (text for text in texts if text not in GAPS and _PLACEHOLDER.fullmatch(text))
-        # Among numbers, the usual marks are gaps, and any other word is an error.
-        return next((word for word in words if not holds_numbers(column)), None)
-    for end in (column.min(), column.max()):
-        if (
-            re.fullmatch(r"-?9{2,}(\.9+)?|-9", spelling(end))
-            and (rest := column[column != end]).nunique() > 1
-        ):
-            low, high = float(rest.min()), float(rest.max())
-            if end < 0 <= low or max(low - end, end - high) > high - low:
-                return spelling(end)
-    return None
 
 
 def is_numeric(column: pd.Series) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dbn.data.cells import Lookup, cell_name, suggestion, to_numbers
+from dbn.data.cells import Lookup, cell_name, folded, is_numeric, suggestion, to_numbers
 from dbn.data.dataset import Dataset, default_names
 from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.settings import DataSettings
@@ -116,17 +116,35 @@ def for_new_rows(settings: DataSettings, target: TargetEncoder | None) -> DataSe
     return settings.model_copy(update={"target": names if settings.targets else None, "task": target.task})
 
 
-def as_labels(labels: pd.DataFrame | None, task: str) -> pd.DataFrame | None:
+def _as_marks(labels: pd.DataFrame) -> pd.DataFrame | None:
+    """As numbers, several columns that hold only 0 and 1, -1 and 1, or False and True."""
+    if labels.shape[1] < 2 or (labels.nunique() > 2).any():
+        return None
+    marks = labels.apply(lambda cells: cells if is_numeric(cells) else cells.map(folded, na_action="ignore"))
+    known = marks.dropna(how="all")
+    return marks.astype(float) if len(known) and known.isin([-1, 0, 1, "0", "1"]).all(axis=None) else None
+
+
+def as_labels(labels: pd.DataFrame | None, task: str, is_training: bool = False) -> pd.DataFrame | None:
     """One-hot columns become one column of classes, which bear the columns' names or numbers."""
     if labels is None:
         return None
-    known = labels.dropna(how="all")
-    is_binary = labels.shape[1] > 1 and len(known) and known.isin([0, 1, False, True]).all(axis=None)
-    if task != "regression" and is_binary and (known.astype(int).sum(axis=1) == 1).all():
-        is_numbered = all(re.fullmatch(f"(x|target)?{k}", str(name)) for k, name in enumerate(labels))
-        classes = pd.Series(range(labels.shape[1]) if is_numbered else labels.columns.astype(str))
-        chosen = classes.iloc[labels.astype(float).fillna(0).to_numpy().argmax(axis=1)].set_axis(labels.index)
-        labels = chosen.where(labels.notna().any(axis=1).to_numpy()).to_frame("label")
+    if (marks := _as_marks(labels)) is not None:
+        is_on, is_known = marks.to_numpy() == 1, marks.notna().any(axis=1).to_numpy()
+        odd = np.flatnonzero(is_known & (is_on.sum(axis=1) != 1))
+        if task != "regression" and not len(odd):
+            is_numbered = all(re.fullmatch(f"(x|target)?{k}", str(name)) for k, name in enumerate(labels))
+            classes = pd.Series(range(labels.shape[1]) if is_numbered else labels.columns.astype(str))
+            marks = (
+                classes.iloc[is_on.argmax(axis=1)].set_axis(labels.index).where(is_known).to_frame("label")
+            )
+        elif task != "regression" and is_training:
+            warn(
+                f"The targets are no one-hot classes, since data row {odd[0] + 1:,} marks "
+                f"{is_on[odd[0]].sum()} of them. Mark one in each row, or leave an unlabelled row's targets "
+                "empty. To predict each column by itself, set data.task: regression."
+            )
+        labels = marks
 
     # A gap makes a column of whole numbers float, but the label 3 should not come back as 3.0.
     def is_whole(column: pd.Series) -> bool:

@@ -10,15 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import named
-from dbn.data.cells import (
-    cell_name,
-    holds_numbers,
-    is_gap_among_numbers,
-    is_numeric,
-    listed,
-    warn_of_placeholders,
-    with_gaps,
-)
+from dbn.data.cells import cell_name, holds_numbers, is_gap_among_numbers, is_numeric, listed, with_gaps
 from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks
 from dbn.data.readers import formats, images, read_file
 from dbn.data.readers.parsing.archives import SPLIT_WORDS
@@ -53,9 +45,9 @@ def read_source(
         if len(dataset) == 0:
             raise DBNError(f"{source} has no rows.")
         is_training = needs_target and split == "train" and source == settings.train
-        dataset = _with_gaps(dataset, source, settings, is_training)
+        dataset = _with_gaps(dataset, source, settings)
         dataset = take_columns(dataset, source, settings, needs_target, is_training, width)
-        parts[split] = replace(dataset, targets=as_labels(dataset.targets, settings.task))
+        parts[split] = replace(dataset, targets=as_labels(dataset.targets, settings.task, is_training))
     return parts
 
 
@@ -83,11 +75,9 @@ def rows_in_memory(source: Any) -> Any:
     return source
 
 
-def _with_gaps(dataset: Dataset, source: Any, settings: DataSettings, is_training: bool) -> Dataset:
+def _with_gaps(dataset: Dataset, source: Any, settings: DataSettings) -> Dataset:
     inputs, gaps = dataset.inputs, settings.gaps
     if gaps is None:
-        if is_training and isinstance(inputs, pd.DataFrame):
-            warn_of_placeholders(inputs.loc[:, [settings.columns.get(str(n)) != "ignore" for n in inputs]])
         return dataset
     if isinstance(inputs, pd.DataFrame):
         inputs = with_gaps(inputs, gaps)
@@ -126,7 +116,12 @@ def _read(source: Source | Path, settings: DataSettings, is_new: bool) -> dict[s
     # A format that knows lines has turned them already.
     turns = settings.transpose and not (isinstance(content, TextTable) and content.lines)
     if isinstance(content, TextTable):
-        if is_new and content.blank_lines:
+        if settings.window and content.blank_lines:
+            warn(
+                f"{path} has blank rows in line {listed(content.blank_lines)}, and windows join the steps "
+                "around them. If they are missing steps, write NA in their cells."
+            )
+        elif is_new and content.blank_lines:
             warn(
                 f"{path} has blank rows, which get no answer, in line {listed(content.blank_lines)}. To join "
                 "answers to rows, copy a column of identifiers with --keep."

@@ -8,6 +8,7 @@ import pandas as pd
 from dbn.data.dataset import Dataset
 from dbn.data.digest import digest
 from dbn.data.encoders.targets import choose_task
+from dbn.data.review import review
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
 from dbn.data.windows import overlap, windowed
@@ -37,6 +38,7 @@ def load_splits(settings: DataSettings, *, seed: int) -> Splits:
     parts = read_source(settings.train, settings, needs_target=True)
     if "train" not in parts:
         raise DBNError(f"{settings.train} has no training split. Add one, or name a file in data.train.")
+    review(parts["train"], settings)
     for role in ("valid", "test", "unlabeled"):
         source = getattr(settings, role)
         if source is None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dbn.data import Dataset, split_dataset
 from dbn.data.dataset import as_inputs, unmasked
+from dbn.data.review import review
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.health import unit_health
@@ -155,6 +156,8 @@ class DBNEstimator(BaseEstimator):
             "stages": entries,
         }
         config = build_config(as_yaml_gives(raw))
+        if not start:
+            review(dataset, config.data)
         seed = config.seed + stream
         session = Session(seed, choose_device(config.device), curve_points=0)
         self.fitted_ = RowsTask(config, session, split_dataset(dataset, config.data, seed=seed), start).run(

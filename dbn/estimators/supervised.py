@@ -7,16 +7,43 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from dbn.data import as_dataset
-from dbn.data.dataset import unmasked
+from dbn.data.dataset import as_targets, unmasked
+from dbn.data.roles import as_labels
 from dbn.errors import DBNError
 from dbn.estimators.base import VALID_FRACTION, DBNEstimator, with_extras
 from dbn.training.networks.supervised import ROWS_TO_SELECT_ON
+
+
+def _labels(y: Any) -> np.ndarray:
+    """One label a row, from a vector, a column or one-hot rows."""
+    y = unmasked(y, are_labels=True)
+    # NumPy would turn a NaN among words into the word "nan".
+    y = pd.DataFrame(y).squeeze(1) if isinstance(y, list) else y
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1:
+        table: Any = as_labels(as_targets(y), "classification", is_training=True)
+        y = table.squeeze(1).astype(object) if table.isna().any(axis=None) else table.squeeze(1)
+    return column_or_1d(y, warn=True)
+
+
+def _quantities(y: Any) -> np.ndarray:
+    return check_array(
+        unmasked(y), ensure_2d=False, dtype=float, ensure_all_finite="allow-nan", input_name="y"
+    )
+
+
+def _labelled_score(metric: Any, y: np.ndarray, predicted: np.ndarray, weights: Any) -> float:
+    check_consistent_length(y, predicted, weights)
+    known = ~pd.isna(y).reshape(len(y), -1).any(axis=1)
+    weights = None if weights is None else np.asarray(weights)[known]
+    # As lists, whole numbers shed the type that held them beside gaps.
+    return metric(y[known].tolist(), predicted[known].tolist(), sample_weight=weights)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -87,10 +114,10 @@ class DBNClassifier(ClassifierMixin, _Finetuned):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._inputs(X, reset=True)
         self._require_target(y)
-        y = unmasked(y, are_labels=True)
-        # NumPy would turn a NaN among words into the word "nan".
-        labels = column_or_1d(pd.DataFrame(y).squeeze(1) if isinstance(y, list) else y, warn=True)
-        check_classification_targets(pd.Series(labels).dropna().infer_objects().to_numpy())
+        labels = _labels(y)
+        known = pd.Series(labels).dropna().infer_objects().to_numpy()
+        if not any(isinstance(label, str) for label in known):
+            check_classification_targets(known)
         weights = "none" if self.class_weight is None else self.class_weight
         self._fit_target(rows, labels, sample_weight, "classification", class_weight=weights)
         self.classes_ = self.fitted_.classes
@@ -100,6 +127,10 @@ class DBNClassifier(ClassifierMixin, _Finetuned):
         """The probability of each of `classes_`, as (rows, classes)."""
         rows = self._inputs(X)
         return self.fitted_.predict_proba(rows)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        return _labelled_score(accuracy_score, _labels(y), self.predict(X), sample_weight)
 
 
 class DBNRegressor(RegressorMixin, _Finetuned):
@@ -124,9 +155,7 @@ class DBNRegressor(RegressorMixin, _Finetuned):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._inputs(X, reset=True)
         self._require_target(y)
-        y = check_array(
-            unmasked(y), ensure_2d=False, dtype=float, ensure_all_finite="allow-nan", input_name="y"
-        )
+        y = _quantities(y)
         self._fit_target(rows, y, sample_weight, "regression")
         self._target_shape = y.shape[1:]
         return self
@@ -134,3 +163,7 @@ class DBNRegressor(RegressorMixin, _Finetuned):
     def predict(self, X: Any) -> np.ndarray:
         """The targets in their own units, shaped as `y` was."""
         return super().predict(X).reshape(-1, *self._target_shape)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on the rows that have all their targets."""
+        return _labelled_score(r2_score, _quantities(y), self.predict(X), sample_weight)

@@ -20,7 +20,7 @@ from dbn.data.cells import (
     to_numbers,
 )
 from dbn.data.encoders.identifiers import DATES, IDENTIFIER
-from dbn.data.encoders.ranges import Extent
+from dbn.data.encoders.ranges import TOLERANCE, Extent
 from dbn.errors import DBNError
 
 MAX_LEVELS = 50
@@ -64,6 +64,17 @@ class Column:
     @property
     def size(self) -> int:
         return len(self.levels) if self.kind == "categorical" else int(self.family is not None)
+
+    @property
+    def has_codes(self) -> bool:
+        return self.by_level or self.kind == "binary"
+
+    def is_unseen(self, numbers: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """Which cells hold a code that training never saw. A fraction between two codes is their blend."""
+        if self.by_level:
+            return np.isnan(numbers) & ~gaps
+        distance = np.abs((numbers - self.offset) / self.scale - 0.5) - 0.5
+        return (distance > TOLERANCE) | ((distance < -TOLERANCE) & (numbers % 1 == 0))
 
     def unit_names(self) -> list[str]:
         if self.kind == "categorical":

@@ -38,7 +38,11 @@ def suspicion(name: str, values: np.ndarray) -> tuple[str, bool]:
         return "", False
     dates, are_dates = as_dates(series_name(name), values)
     is_sorted = count == rows >= 10 and abs(np.sign(np.diff(values)).sum()) == rows - 1
-    is_suspect = is_whole and count >= 20 and (is_sorted or bool(_ID_NAME.search(series_name(name))))
+    # Measurements are rarely exact to eight digits, and all of one length.
+    is_long = count == rows and unique[0] >= 1e7 and len(f"{unique[0]:.0f}") == len(f"{unique[-1]:.0f}")
+    is_suspect = (
+        is_whole and count >= 20 and (is_sorted or is_long or bool(_ID_NAME.search(series_name(name))))
+    )
     is_running = False
     if count > 0.9 * rows and steps.max() < 1e9 * steps.min():
         strides = steps / steps.min()

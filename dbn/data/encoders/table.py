@@ -151,15 +151,14 @@ class TableEncoder(Encoder):
         return lazy_rows(inputs.shape[0], self.size, take, has_gaps)
 
     def unseen(self, inputs: Any) -> list[tuple[slice, np.ndarray]]:
-        if not any(column.by_level for column in self.columns):
-            return []
-        columns = self._read(self._as_table(as_inputs(inputs)), _Warnings()).items()
-        spans, names = self.spans, [str(column.name) for column in self.columns]
-        return [
-            (spans.get(names[position], slice(0, 0)), np.isnan(numbers) & ~gaps)
-            for position, (numbers, gaps) in columns
-            if self.columns[position].by_level
-        ]
+        coded = {position: column for position, column in enumerate(self.columns) if column.has_codes}
+        found: dict[int, list[np.ndarray]] = {}
+        for table in self._tables(as_inputs(inputs)) if coded else ():
+            read = self._read(table, _Warnings())
+            for position in filter(read.__contains__, coded):
+                found.setdefault(position, []).append(coded[position].is_unseen(*read[position]))
+        spans = self.spans
+        return [(spans.get(str(coded[k].name), slice(0, 0)), np.concatenate(found[k])) for k in found]
 
     def _check_width(self, inputs: Any) -> None:
         width = int(np.prod(inputs.shape[1:]))

@@ -20,6 +20,8 @@ from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError
 
+_PLAIN_TEXT = rb"\s*+[^<\0][^\0]*$"
+
 
 @cache
 def formats() -> dict[str, ModuleType]:
@@ -34,9 +36,10 @@ def read_file(path: Path, settings: DataSettings) -> Any:
         raise DBNError(f"{path} does not exist. Check the path.")
     text = formats()[".txt"]
     reader = formats().get(format_of(path), text)
-    if reader is text:
+    # Many programs export text under the name .xls. A real workbook has zero bytes, and HTML is no table.
+    if reader is text or (format_of(path) == ".xls" and starts_with(path, _PLAIN_TEXT, settings.encoding)):
         signed = (other for other in formats().values() if hasattr(other, "SIGNATURE"))
-        reader = next((other for other in signed if starts_with(path, other.SIGNATURE)), text)
+        reader = next((one for one in signed if starts_with(path, one.SIGNATURE, settings.encoding)), text)
     return reader.read(path, settings)
 
 

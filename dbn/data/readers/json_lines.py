@@ -34,5 +34,10 @@ def read(path: Path, settings: DataSettings) -> TextTable:
         raise DBNError(
             f"{path} should hold an object for each row, with no lists in it. Give each value a key."
         )
+    if len(records) == 1 and "[" not in text.lstrip()[:1] and {*map(type, records[0].values())} == {dict}:
+        raise DBNError(
+            f"{path} is one object of objects, whose rows could run either way. Save an array of rows, "
+            'as to_json(orient="records") does in pandas.'
+        )
     cells = table.astype(object).fillna("").map(str).to_numpy(dtype=object)
     return TextTable(path, list(table.columns), cells)

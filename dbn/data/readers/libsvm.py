@@ -13,17 +13,18 @@ SIGNATURE = rb"(#.*\n|\s)*+([-+.\de]+\s*\n)*+[-+.\de]+([ \t]+(\d+|qid):[-+.\deE]
 
 
 def read(path: Path, settings: DataSettings) -> Parts:
-    inputs, labels = _load(path)
+    inputs, labels = _load(path, settings.encoding)
     # A file states neither its width nor whether it counts from 0 or 1, so the training file decides both.
     train = Path(settings.train).expanduser() if isinstance(settings.train, str) else path
     others = (other for other in [train, *train.glob("train.*")] if other.is_file() and other != path)
-    model = next((_load(other)[0] for other in others if starts_with(other, SIGNATURE)), inputs)
+    others = (other for other in others if starts_with(other, SIGNATURE, settings.encoding))
+    model = next((_load(other, settings.encoding)[0] for other in others), inputs)
     inputs.resize(len(labels), model.shape[1])
     return {"train": (inputs[:, int(0 not in model.indices) :], whole_if_possible(labels))}
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, encoding: str) -> Any:
     from sklearn.datasets import load_svmlight_file
 
-    with opened(path, "a LIBSVM file", "utf-8-sig") as file:
+    with opened(path, "a LIBSVM file", encoding) as file:
         return load_svmlight_file(BytesIO("\n".join(file.read().splitlines()).encode()), zero_based=True)

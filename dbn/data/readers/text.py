@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dbn.data.cells import MAX_CELL_LENGTH, looks_numeric
+from dbn.data.cells import MAX_CELL_LENGTH, is_gap_among_numbers, looks_numeric
 from dbn.data.readers.parsing.files import format_of, opened
 from dbn.data.readers.parsing.grid import HEAD_ROWS, Line, table_of, usual_width
 from dbn.data.readers.parsing.notation import TextTable
@@ -21,6 +21,8 @@ def read(path: Path, settings: DataSettings) -> TextTable:
     with opened(path, "a text table", settings.encoding) as file:
         # A table that was copied from a Markdown page keeps its fence.
         texts = ["" if text.startswith("```") and len(text) < 12 else text for text in file]
+    # DOS programs end a file with Ctrl-Z.
+    texts[-1:] = [text.rstrip("\x1a") for text in texts[-1:]]
     separator = _separator(path, texts) if settings.separator == "auto" else settings.separator
     lines: list[Line] = []
     start = 0
@@ -53,13 +55,20 @@ def _rows(texts: Iterable[str], separator: str) -> Iterator[Line]:
 
 
 def _swallows_rows(texts: list[str], row: list[str], separator: str) -> bool:
-    """Whether the later lines of a row look like rows themselves, and not like the rest of a text."""
-    first, *later = (
-        [looks_numeric(cell.strip()) for cell in cells]
-        for _, cells in _rows((text.replace('"', "") for text in texts), separator)
-    )
-    is_unclosed = "".join(texts).count('"') % 2 == 1 and row[-1].endswith(("\n", "\r"))
-    return is_unclosed or any(len(kinds) == len(first) > 3 or kinds == first for kinds in later)
+    """Whether most lines of a row are whole rows themselves, with as many cells and as many numbers."""
+    text = "".join(texts)
+    if text.count('"') % 2 == 1 and row[-1].endswith(("\n", "\r")):
+        return True
+    # Where other commas have no space after them, one before a space and a word is prose.
+    if separator == "," and re.search(r",\S", text):
+        text = re.sub(r", (?=[^\W\d])", " ", text)
+    lines = [line.replace('"', "") for line in text.splitlines() if line.strip()]
+    numbers, whole = sum(looks_numeric(cell.strip()) for cell in row), 0
+    for _, cells in _rows(lines, separator):
+        # A text may break its line after a comma, so the last cell is no gap.
+        gaps = sum(is_gap_among_numbers(cell.strip()) for cell in cells[:-1])
+        whole += len(cells) >= len(row) and gaps + sum(looks_numeric(c.strip()) for c in cells) >= numbers
+    return 2 * whole > len(lines)
 
 
 def _separator(path: Path, texts: list[str]) -> str:
@@ -82,10 +91,11 @@ def _separator(path: Path, texts: list[str]) -> str:
     best = best if agreement(best) else "\t" if format_of(path) == ".tsv" else ","
     if agreement(" ") < max(agreement(best), 0.5):
         return best
-    if " " not in head[0].strip() and all(_THOUSANDS.fullmatch(text.strip()) for text in head[1:]):
+    may_be_one = " " not in head[0].strip() or head[0].rstrip(" \r\n").endswith(best)
+    if may_be_one and all(_THOUSANDS.fullmatch(text.strip().rstrip(best)) for text in head[1:]):
         raise DBNError(
             f"In {path}, {head[-1].strip()!r} could be one number or several. Set data.separator to "
-            '" " for several, or to ";" for one.'
+            '" " for several, or else to the mark that ends the lines or to ";".'
         )
     # Spaces also stand inside words, dates and long numbers, so they need a sign in their favour.
     cells = [cell.strip() for row in cut(best) for cell in row]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dbn.data.cells import listed
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 
 SPLIT_WORDS = {"train": ("train",), "valid": ("valid", "val", "validation"), "test": ("test",)}
 _INPUT_KEYS = ("x", "inputs", "data", "images", "features", "arr0")
@@ -22,13 +22,17 @@ def splits_of(arrays: Mapping[str, Any], path: Path) -> Parts:
 
     def find(stems: tuple[str, ...], words: tuple[str, ...]) -> Any:
         names = [name for stem in stems for word in words for name in (stem + word, word + stem)]
-        return next((arrays[keys[name]] for name in names if name in keys), None)
+        return next((keys[name] for name in names if name in keys), None)
 
     for layout in (SPLIT_WORDS, {"train": ("",)}):
         found = {split: (find(_INPUT_KEYS, w), find(_LABEL_KEYS, w)) for split, w in layout.items()}
         if found["train"][0] is not None:
-            return {split: pair for split, pair in found.items() if pair[0] is not None}
-    raise DBNError(f"{path} holds the arrays {listed(arrays)}. Name the inputs x and the labels y.")
+            found = {split: pair for split, pair in found.items() if pair[0] is not None}
+            if unused := [key for key in arrays if not any(key in pair for pair in found.values())]:
+                warn(f"{listed(unused)} in {path} is not used. Name the inputs x and any labels y.")
+            return {split: (arrays[x], y and arrays[y]) for split, (x, y) in found.items()}
+    held = f"the arrays {listed(arrays)}" if arrays else "no arrays"
+    raise DBNError(f"{path} holds {held}. Name the inputs x and the labels y.")
 
 
 def whole_if_possible(labels: Any) -> Any:

@@ -52,9 +52,10 @@ def opened(path: Path, what: str, encoding: str | None = None) -> Iterator[Any]:
         ) from None
 
 
-def starts_with(path: Path, signature: bytes) -> bool:
+def starts_with(path: Path, signature: bytes, encoding: str) -> bool:
     with opened(path, "a data file") as file:
-        return re.match(signature, file.read(4096).removeprefix(b"\xef\xbb\xbf")) is not None
+        head = file.read(4096).decode(encoding, "ignore").removeprefix("\ufeff")
+    return re.match(signature, head.encode()) is not None
 
 
 def check_size(path: Path, size: int) -> None:

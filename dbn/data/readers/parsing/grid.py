@@ -38,6 +38,8 @@ def table_of(path: Path, lines: list[Line], settings: DataSettings, point_is_usu
         raise DBNError(f"{path} is empty.")
     width = usual_width([len(row) for _, row in lines[:HEAD_ROWS]][::-1])
     titles = next((i for i, (_, row) in enumerate(lines[:20]) if not _is_title(row, width)), 0)
+    if settings.header is not False:
+        lines, titles = _with_whole_header(path, lines, titles, width)
     if settings.transpose:
         lines, titles = list(enumerate(_grid(path, lines[titles:], width).T.tolist(), 1)), 0
         width, blank = len(lines[0][1]), set()
@@ -65,6 +67,20 @@ def table_of(path: Path, lines: list[Line], settings: DataSettings, point_is_usu
         number for number in sorted(blank) if numbers and numbers[0] - has_header <= number < numbers[-1]
     ]
     return TextTable(path, _told_apart(path, names, settings), cells, point_is_usual, numbers, skipped)
+
+
+def _with_whole_header(path: Path, lines: list[Line], titles: int, width: int) -> tuple[list[Line], int]:
+    """NumPy writes a `#` before the names, and R writes no name above the rows' own names."""
+    (number, first), body = lines[titles], [row for _, row in lines[titles + 1 :]]
+    above = lines[titles - 1][1] if titles else []
+    if above[:1] == ["#"] and len(above) == width + 1 and looks_numeric(first[0]):
+        return [(lines[titles - 1][0], above[1:]), *lines[titles:]], 0
+    is_short = len(first) == width - 1 > 1 and not any(map(looks_numeric, first))
+    is_full = is_short and all(len(row) == width for row in body) and any(row[-1].strip() for row in body)
+    if is_full and len({row[0] for row in body}) == len(body) and any(map(looks_numeric, body[0])):
+        warn(f"The header of {path} is one name short, so the first column is taken for the rows' names.")
+        return [*lines[:titles], (number, ["", *first]), *lines[titles + 1 :]], titles
+    return lines, titles
 
 
 def _told_apart(path: Path, names: list[str], settings: DataSettings) -> list[str]:

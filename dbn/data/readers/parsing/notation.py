@@ -12,6 +12,7 @@ import pandas as pd
 
 from dbn.data.cells import GAPS, holds_numbers, is_gap_among_numbers, is_numeric, shown
 from dbn.data.settings import DataSettings
+from dbn.data.totals import summary_row
 from dbn.errors import DBNError
 
 _THOUSANDS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}
@@ -35,7 +36,6 @@ _CODE = re.compile(r"^(0[0-9]+|[0-9]{16,})$", re.MULTILINE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # The apostrophe with which `write_table` keeps text from being run as a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")
-_SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def clean(text: str) -> str:
@@ -77,10 +77,14 @@ class _TextColumn:
         """A cell that is one number if `mark` is decimal, and another if it groups thousands."""
         return next((text for text in self._filled() if mark in text), None) if len(self.marks) == 2 else None
 
+    def own_mark(self, mark: str) -> str:
+        """The table's decimal mark, unless this column reads only with the other. Words have none."""
+        return mark if mark in self.marks else next(iter(self.marks), "")
+
     def values(self, mark: str) -> np.ndarray:
         if not self.marks or self.is_code:
             return self._words()
-        mark = mark if mark in self.marks else next(iter(self.marks))
+        mark = self.own_mark(mark)
         numbers = self.plain_numbers if mark == "." else None
         if numbers is None:
             table = _TO_PLAIN[mark]
@@ -136,18 +140,26 @@ class TextTable:
     def as_typed(self) -> pd.DataFrame:
         return pd.DataFrame(self.cells, columns=self.names).map(lambda c: _FORMULA_GUARD.sub("", c.strip()))
 
-    def parsed(self, settings: DataSettings) -> pd.DataFrame:
-        """A column becomes numeric if all of it reads as numbers."""
+    def _columns(self, settings: DataSettings) -> tuple[list[_TextColumn], str]:
         columns = [_TextColumn(name, self.cells[:, k], settings) for k, name in enumerate(self.names)]
         mark = _decimal_mark(columns, self.point_is_usual) if settings.decimal == "auto" else settings.decimal
+        return columns, mark
+
+    def decimal_marks(self, settings: DataSettings) -> dict[str, str]:
+        columns, mark = self._columns(settings)
+        return {column.name: column.own_mark(mark) for column in columns}
+
+    def parsed(self, settings: DataSettings) -> pd.DataFrame:
+        """A column becomes numeric if all of it reads as numbers."""
+        columns, mark = self._columns(settings)
         for column in columns if settings.decimal != "auto" else ():
             column.require(mark)
         table = pd.DataFrame({column.name: column.values(mark) for column in columns}).infer_objects()
-        if self.lines and self._ends_in_totals(table):
-            place = f"{'column' if settings.transpose else 'line'} {self.lines[-1]}"
+        if self.lines and (row := summary_row(table)) is not None:
+            place = f"{'column' if settings.transpose else 'line'} {self.lines[row]}"
             raise DBNError(
-                f"{self.path}, {place}, is a summary row ({shown(', '.join(self.cells[-1]))}). Remove it, or "
-                "move it up if it is an example."
+                f"{self.path}, {place}, is a summary row ({shown(', '.join(self.cells[row]))}). Remove it, "
+                "or move it to the top if it is an example."
             )
         first = table.iloc[:, 0]
         # The header of the turned file names the examples.
@@ -159,18 +171,6 @@ class TextTable:
         ):
             table = table.set_index(first.name)
         return table.astype(dict.fromkeys(self.categorical, "category")) if self.categorical else table
-
-    def _ends_in_totals(self, table: pd.DataFrame) -> bool:
-        """By the last row's first word, or by numbers that are the sums of their columns."""
-        place, word = next(((k, c) for k, c in enumerate(self.cells[-1]) if c.strip()), (0, ""))
-        if len(table) > 2 and word.strip().casefold().rstrip(":") in _SUMMARY_WORDS:
-            return word not in self.cells[:-1, place]
-        numbers = table.select_dtypes("number")
-        above, last = numbers.iloc[:-1], numbers.iloc[-1]
-        # A sum that one row could reach by chance proves nothing.
-        telling = last.notna() & (above.sum().abs() > 1.5 * above.abs().max())
-        is_sum = np.isclose(last[telling].astype(float), above.sum()[telling].astype(float), rtol=0.005)
-        return len(table) > 4 and 2 * is_sum.sum() >= max(1, telling.sum(), last.count() / 2)
 
 
 def _decimal_mark(columns: list[_TextColumn], point_is_usual: bool) -> str:
