@@ -8,7 +8,7 @@ import click
 
 import dbn
 from dbn.cli.group import command_line, output_path
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 from dbn.pipeline.config.recipes import find_recipe, recipe_paths, recipe_summary
 
 _INTERRUPTED = 130
@@ -32,7 +32,9 @@ def train(
         from dbn.pipeline.config.overrides import parse_overrides
 
         changes = parse_overrides(list(overrides))
-        dbn.train(config, out=out, overrides=changes, resume=resume, overwrite=overwrite, quiet=quiet)
+        run = dbn.train(config, out=out, overrides=changes, resume=resume, overwrite=overwrite, quiet=quiet)
+        for notice in run.encoder.notices if quiet and hasattr(run, "encoder") else ():
+            warn(notice)
     except KeyboardInterrupt:
         again = command_line("train", config, *overrides, "--out", out, "--resume")
         click.echo(f"\nInterrupted. To go on from the last checkpoint:\n  {again}", err=True)

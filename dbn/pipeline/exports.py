@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
-from dbn.data.cells import is_number, is_numeric
 from dbn.data.readers import read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import positions
 from dbn.data.sources import source_files
+from dbn.data.windows import series_name
 from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.inference.animation import chain_frames
@@ -35,6 +35,7 @@ def check_destination(path: Path, *, pictures: bool) -> None:
 
 def protect_inputs(path: Path, inputs: Iterable[str | Path | None]) -> None:
     """Refuse to write to a file that one of these sources holds, under any name or link."""
+    path = path.resolve()  # `new/../data.csv` exists only once `new` has been made.
     for source in filter(None, inputs if path.exists() else ()):
         for file in filter(path.samefile, source_files(source)):
             raise DBNError(f"--out is {file}, the model or data file itself. Choose another name.")
@@ -128,21 +129,17 @@ def export_scores(fitted: Fitted, data: str, keep: Sequence[str], path: Path) ->
         _write_beside(kept, pd.DataFrame({"score": scores}), path)
 
 
-def _as_typed(filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
-    """The filled cells among the typed ones. A number gets a decimal point, and loses any thousands marks."""
+def _as_typed(
+    filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame, marks: dict[str, str]
+) -> pd.DataFrame:
+    """The filled cells among the typed ones, with the decimal mark of their column."""
     table = typed.astype(object)
     for name, column in given[filled.columns].items():
-        cells, old, new = (
-            part.to_numpy(dtype=object, copy=True) for part in (typed[name], column, filled[name])
-        )
+        old, new = (part.to_numpy(dtype=object, copy=True) for part in (column, filled[name]))
         stays = (old == new) | pd.isna(new)
-        if is_numeric(column):
-            cells[:] = [cell.replace(",", ".") for cell in cells]
-            pairs = zip(cells, old, strict=True)
-            stays &= [
-                pd.isna(value) or (is_number(cell) and float(cell) == float(value)) for cell, value in pairs
-            ]
-        table[name] = np.where(stays, cells, new)
+        if marks.get(name, marks.get(series_name(name))) == ",":
+            new[:] = [str(value).replace(".", ",") for value in new]
+        table[name] = np.where(stays, typed[name].to_numpy(dtype=object), new)
     return table
 
 
@@ -157,10 +154,10 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
     filled = fitted.impute(inputs, draws=draws, seed=seed)
     copies = [filled] if draws is None else filled
     if isinstance(content, TextTable) and format_of(path) in (".csv", ".tsv"):
-        typed = content.as_typed()
+        typed, marks = content.as_typed(), content.decimal_marks(settings)
         if settings.window:
             typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
-        copies = [_as_typed(one, inputs, typed) for one in copies]
+        copies = [_as_typed(one, inputs, typed, marks) for one in copies]
     if draws is None or format_of(path) == ".npy":
         write_values(copies[0] if draws is None else np.stack(copies), path)
         return

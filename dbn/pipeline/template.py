@@ -86,6 +86,10 @@ def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
             "" if target.classes is None else f", with {target.size:,} classes: {listed(target.classes)}"
         )
         goal = f"Target: {listed(target.names)}. Task: {target.task}{classes}."
+        if splits.train.targets is not None and (count := splits.train.targets.isna().any(axis=1).sum()):
+            goal += (
+                f"\n{count:,} rows are unlabelled. If a cell such as NA is a label, set --gaps without it."
+            )
     columns = encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN)
     summary = [f"{len(splits.train):,} rows.", columns, *(f"note: {note}" for note in encoder.notices), goal]
     return chosen, [*lines, ("  - evaluate", ""), ("  - sample: {n: 100}", "")], "\n".join(summary)

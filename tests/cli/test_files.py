@@ -121,3 +121,28 @@ def test_as_on_windows(tmp_path, monkeypatch):
     assert read_yaml(Path("my c.yaml"))["data"]["train"] == Path("t.csv").resolve().as_posix()
     monkeypatch.setattr("dbn.cli.group.sys", sys)
     assert CliRunner(charset="cp1252").invoke(main, ["init", "t.csv", "--out", "c.yaml"]).exit_code == 0
+
+
+def test_a_way_through_a_new_folder_replaces_no_input(home):
+    out = home / "absent" / ".." / "new.csv"
+    assert "itself" in fails("init", home / "new.csv", "--out", out, "--overwrite")
+    assert "itself" in fails("predict", home / "run", home / "new.csv", "--out", out)
+    assert (home / "new.csv").read_text() == TABLE
+
+
+@pytest.mark.parametrize(("price", "mark"), [("1,250.50", "."), ("1.250,50", ",")])
+def test_impute_keeps_marks_and_fills_with_the_same(price, mark, home, tmp_path):
+    given = pd.DataFrame({"id": ["1,200", "7"], "price": [price, None], "size": ["3", "4"]})
+    given.to_csv(tmp_path / "in.csv", index=False)
+    succeeds("impute", home / "run", tmp_path / "in.csv", "--out", tmp_path / "out.csv")
+    filled = pd.read_csv(tmp_path / "out.csv", dtype=str)
+    assert filled.mask(given.isna()).equals(given) and 45 < int(filled["price"][1].split(mark)[0]) < 60
+
+
+def test_unlabelled_rows_and_notices_are_always_told(tmp_path):
+    rows = "".join(f"{row},{row * 7 % 11},{['NA', 'EU', 'APAC'][row % 3]}\n" for row in range(30))
+    (tmp_path / "t.csv").write_text("id,size,region\n" + rows)
+    said = succeeds("init", tmp_path / "t.csv", "--target", "region", "--out", tmp_path / "c.yaml").output
+    assert "10 rows are unlabelled" in said and "--gaps" in said
+    options = ["stages=[pretrain: {epochs: 1}]", "--quiet", "--out", tmp_path / "run"]
+    assert "Left out (like an identifier): 'id'" in succeeds("train", tmp_path / "c.yaml", *options).output
