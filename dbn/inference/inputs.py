@@ -43,7 +43,7 @@ def exactly(rows: Tensor, count: int) -> Tensor:
 def checked_rows(model: Model, visible: Any, units: Units | None = None) -> Tensor:
     """Rows that the model's visible units can take, in its dtype. NaN passes where it has a meaning."""
     units = units or model.layer_units[0]
-    visible = visible.astype(float).filled(np.nan) if isinstance(visible, np.ma.MaskedArray) else visible
+    visible = np.ma.filled(visible.astype(float), np.nan) if np.ma.isMaskedArray(visible) else visible
     rows = as_rows(visible, units.size, model.reference).detach()
     if not len(rows):
         raise DBNError("There are no rows. Give at least one.")
