@@ -8,9 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-KNOTS = 1024
 
 
 class ColumnMaps(nn.Module):

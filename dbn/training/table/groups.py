@@ -18,13 +18,11 @@ class Prior:
     """How far each group is drawn towards the others. The counts are in rows."""
 
     ridge: float = 0.01
-    """The variance that is added to every standardised column."""
+    """The share of its usual variance that is added to every column."""
     pooling: float = 30.0
     """Rows with the covariance that the groups have on average."""
     smoothing: float = 1.0
     """Rows with the categories of the whole table."""
-    widening: float = 1.0
-    """How much of the uncertainty of its centre a group takes on."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Cells:
     weights: Tensor
     categories: Sequence[int]
     floor: Tensor
-    """The variance that rounding gives each real column."""
+    """The least variance of each real column in any group."""
 
     def take(self, chosen: Tensor) -> "Cells":
         return replace(self, rows=self.rows[chosen], weights=self.weights[chosen])
@@ -75,8 +73,12 @@ class Fit:
         return cls(cells, filled, mass, centre, torch.stack(scatters), shares.T @ cells.one_hot)
 
     @classmethod
-    def seeded(cls, cells: Cells, filled: Tensor, groups: int, generator: Generator) -> "Fit":
+    def single(cls, cells: Cells) -> "Fit":
+        return cls.of(cells, cells.rows[:, : len(cells.floor)].nan_to_num(), torch.ones_like(cells.rows[:, :1]))
+
+    def split(self, groups: int, generator: Generator) -> "Fit":
         """Groups around rows that lie far apart, as k-means++ finds them."""
+        cells, filled = self.cells, self.filled
         points = torch.cat([filled, cells.one_hot], 1).float()
         squares, nearest = points.square().sum(1), torch.full((len(points),), 1e9)
         owners = torch.zeros(len(points), dtype=torch.int64)
@@ -85,13 +87,13 @@ class Fit:
             distances = (squares[tried, None] + squares - 2 * points[tried] @ points.T).clamp_(min=0)
             best = distances[distances.minimum(nearest).sum(1).argmin()]
             owners[best < nearest], nearest = group, nearest.minimum(best)
-        return cls.of(cells, filled, torch.eye(groups).to(filled)[owners])
+        return self.of(cells, filled, torch.eye(groups).to(filled)[owners])
 
     def mixture(self, prior: Prior) -> Mixture:
         cells, mass, total = self.cells, self.mass[:, None, None], self.mass.sum()
         pooled = self.scatter.sum(0) / max(total - len(mass), 1)
         covariance = (self.scatter + prior.pooling * pooled) / ((mass - 1).clamp(min=0) + prior.pooling)
-        covariance = covariance * (1 + prior.widening / mass.clamp(min=1))
+        covariance = covariance * (1 + 1 / mass.clamp(min=1))  # The centre is uncertain too.
         variances = covariance.diagonal(dim1=1, dim2=2)
         variances.clamp_(min=cells.floor).add_(prior.ridge * pooled.diagonal() + 1e-12)
         usual = cells.normalized(self.counts.sum(0) + 0.5)
@@ -119,7 +121,8 @@ class Fit:
         mixture = self.mixture(prior)
         shares = mixture.log_joint(cells.rows).softmax(1)
         groups = torch.multinomial(shares, 1, generator=generator)[:, 0]
-        return Fit.of(cells, _redrawn(mixture, cells.rows[:, : mixture.reals], groups, generator), shares)
+        filled = _redrawn(mixture, cells.rows[:, : mixture.reals], groups, generator)
+        return Fit.of(cells, filled, shares).improved(prior, 3, generator)
 
 
 def _redrawn(mixture: Mixture, values: Tensor, groups: Tensor, generator: Generator) -> Tensor:

@@ -1,6 +1,6 @@
 """Chooses the number of groups and their prior by cross-validation, and averages the best mixtures."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Generator, Tensor
@@ -8,76 +8,101 @@ from torch import Generator, Tensor
 from dbn.models.table.mixture import Mixture
 from dbn.training.table.groups import Cells, Fit, Prior
 
-_GROUP_COUNTS = (1, 2, 3, 4, 6, 9, 14, 22, 35, 56, 90)
-_STEPS = {"ridge": (8.0, 1e-12, 10.0), "pooling": (3.0, 1.0, 1e5), "smoothing": (3.0, 0.01, 1e3)}
-_ROUNDS = 20
-_HELD_OUT = 1500
-_MOST_WORK = 1e9
-VERBOSE = False
+_GROUP_COUNTS = (2, 3, 5, 8, 13, 22, 36, 60, 100)
+_STEPS = {"ridge": (8.0, 1e-12, 10.0), "pooling": (3.0, 5.0, 1e5), "smoothing": (3.0, 0.01, 30.0)}
+"""The factor by which each part of the prior moves, and its limits."""
+_HELD_OUT = 1000
+_FEWEST_ROWS = 10
+_ROWS_A_GROUP = 8
+_MOST_WORK = 3e8
+"""Multiplications in one round."""
+_LEAST_SHARE = 0.03
+VERBOSE=False
 
+@dataclass(frozen=True)
+class _Candidate:
+    """One fit for each fold, and the log-density that each gives to the rows that it did not see."""
 
-def _held_out(fits: list[Fit], tests: list[Cells], prior: Prior) -> Tensor:
-    return torch.cat([fit.mixture(prior).log_density(t.rows) for fit, t in zip(fits, tests, strict=True)])
+    fits: list[Fit]
+    tests: list[Cells]
+    prior: Prior
+    scores: Tensor
 
+    @classmethod
+    def of(cls, fits: list[Fit], tests: list[Cells], prior: Prior) -> "_Candidate":
+        scores = [fit.mixture(prior).log_density(test.rows) for fit, test in zip(fits, tests, strict=True)]
+        return cls(fits, tests, prior, torch.cat(scores))
 
-def _tuned(fits: list[Fit], tests: list[Cells], prior: Prior) -> tuple[Prior, Tensor]:
-    weights, scores = torch.cat([test.weights for test in tests]), _held_out(fits, tests, prior)
-    for name, (step, least, most) in _STEPS.items():
-        for factor in (step, 1 / step):
-            start = prior
-            while least <= (value := getattr(prior, name) * factor) <= most:
-                tried = _held_out(fits, tests, other := replace(prior, **{name: value}))
-                if weights @ (tried - scores).clamp(-10, 10) < 1e-3 * weights.sum():
+    @property
+    def shares(self) -> Tensor:
+        weights = torch.cat([test.weights for test in self.tests])
+        return weights / weights.sum()
+
+    def gain_over(self, other: "_Candidate") -> float:
+        """In nats a row. A few wild rows do not decide it."""
+        gains = self.scores - other.scores
+        return float(self.shares @ gains.clamp(gains.median() - 20, gains.median() + 20))
+
+    def tuned(self) -> "_Candidate":
+        best = self
+        for name, (step, least, most) in _STEPS.items():
+            start = best
+            for factor in (step, 1 / step):
+                while least <= (value := getattr(best.prior, name) * factor) <= most:
+                    tried = self.of(self.fits, self.tests, replace(best.prior, **{name: value}))
+                    if tried.gain_over(best) < 0.003:
+                        break
+                    best = tried
+                if best is not start:
                     break
-                prior, scores = other, tried
-            if prior is not start:
-                break
-    return prior, scores
+        return best
+
+    def next(self, fits: list[Fit], rounds: int, generator: Generator) -> "_Candidate":
+        fits = [fit.improved(self.prior, rounds, generator) for fit in fits]
+        return self.of(fits, self.tests, self.prior).tuned()
 
 
-def _stacked(scores: Tensor, weights: Tensor) -> Tensor:
-    """The shares of the candidates that give held-out rows the highest likelihood (Smyth and Wolpert 1999)."""
-    shares = torch.ones_like(scores[0]) / scores.shape[1]
-    for _ in range(100):
-        shares = weights @ (scores + shares.log()).softmax(1) / weights.sum()
-    return shares
-
-
-def best_mixture(cells: Cells, generator: Generator) -> Mixture:
-    count, reals = len(cells.rows), len(cells.floor)
-    parts = torch.randperm(count, generator=generator).tensor_split(min(count, max(5, count // _HELD_OUT)))
+def _one_group(cells: Cells, rounds: int, generator: Generator) -> _Candidate:
+    """Gaps that are drawn with a wide ridge hide how narrow the data is, so the two take turns."""
+    count = len(cells.rows)
+    parts = torch.randperm(count, generator=generator).tensor_split(max(5, count // _HELD_OUT * 2))
     parts = parts[: max(2, round(_HELD_OUT / len(parts[0])))]
-    tests = [cells.take(part) for part in parts]
-    trains = [cells.take(~torch.isin(torch.arange(count), part)) for part in parts]
-    weights, prior = torch.cat([test.weights for test in tests]), Prior(pooling=2.0 * reals + 5)
-    singles = [Fit.seeded(own, own.rows[:, :reals].nan_to_num(), 1, generator) for own in trains]
-    candidates, best, failures = [], -torch.inf, 0
-    for groups in _GROUP_COUNTS:
-        if groups > 1 and (groups > count / 8 or count * groups * (reals**2 + cells.rows.shape[1]) > _MOST_WORK):
+    fits = [Fit.single(cells.take(~torch.isin(torch.arange(count), part))) for part in parts]
+    best = _Candidate.of(fits, [cells.take(part) for part in parts], Prior(pooling=2.0 * len(cells.floor) + 5))
+    for turn in range(rounds):
+        tried = best.next(best.fits, rounds, generator)
+        if turn and tried.gain_over(best) < 0.1:
             break
-        fits = [Fit.seeded(one.cells, one.filled, groups, generator) for one in singles]
-        last = -torch.inf
-        for _ in range(10 if groups == 1 else 1):
-            fits = [fit.improved(prior, _ROUNDS, generator) for fit in fits]
-            prior, scores = _tuned(fits, tests, prior)
-            if VERBOSE: print("  ", scores.mean(), prior.ridge)
-            if scores.mean() < last + 0.1:
-                break
-            last = scores.mean()
-        singles = fits if groups == 1 else singles
-        candidates.append((fits, prior, scores))
-        score = float(weights @ scores / weights.sum())
-        if VERBOSE: print(groups, round(score, 3), prior)
-        failures, best = 0 if score > best + 0.01 else failures + 1, max(best, score)
-        if failures == 2 and groups >= 6:
+        best = tried
+    return best
+
+
+def _stacked(candidates: list[_Candidate]) -> list[float]:
+    """The shares that give held-out rows the highest likelihood (Smyth and Wolpert 1999)."""
+    scores, rows = torch.stack([one.scores for one in candidates], 1), candidates[0].shares
+    shares = torch.ones_like(scores[0])
+    for _ in range(100):
+        shares = rows @ (scores + shares.log()).softmax(1)
+    return shares.tolist()
+
+
+def best_mixture(cells: Cells, rounds: int, generator: Generator) -> Mixture:
+    """`rounds` limits both the rounds of each fit and the numbers of groups that are tried."""
+    count, work = len(cells.rows), len(cells.floor) ** 2 + cells.rows.shape[1]
+    if count < _FEWEST_ROWS:
+        return Fit.single(cells).improved(prior := Prior(ridge=0.3), rounds, generator).mixture(prior)
+    candidates = [best := _one_group(cells, rounds, generator)]
+    for groups in _GROUP_COUNTS[:rounds]:
+        is_past_best = groups > 8 and all(best is not one for one in candidates[-2:])
+        if is_past_best or groups > count / _ROWS_A_GROUP or (groups > 8 and count * groups * work > _MOST_WORK):
             break
-        failures = min(failures, 1)
-    shares = _stacked(torch.stack([scores for *_, scores in candidates], 1), weights).tolist()
-    members, kept = [], []
-    for (fits, prior, _), share in zip(candidates, shares, strict=True):
-        if share >= 0.03:
-            fits = fits[: 1 if len(fits[0].mass) == 1 else max(1, round(10 * share))]
-            members += [fit.on(cells, prior, generator).improved(prior, 3, generator).mixture(prior) for fit in fits]
-            kept += [share / len(fits)] * len(fits)
-    if VERBOSE: print([round(s, 2) for s in shares])
-    return Mixture.joined(members, kept)
+        fits = [fit.split(groups, generator) for fit in candidates[0].fits]
+        candidates.append(candidates[-1].next(fits, rounds, generator))
+        if VERBOSE: print(groups, float(candidates[-1].scores.mean()), candidates[-1].prior)
+        best = candidates[-1] if candidates[-1].gain_over(best) > 0.01 else best
+    members, shares = [], []
+    for one, share in zip(candidates, _stacked(candidates), strict=True):
+        fits = one.fits[: 1 if one is candidates[0] else max(1, round(10 * share))] * (share >= _LEAST_SHARE)
+        members += [fit.on(cells, one.prior, generator).mixture(one.prior) for fit in fits]
+        shares += [share / len(fits) for _ in fits]
+    return Mixture.joined(members, shares)

@@ -1,86 +1,91 @@
 """Chooses the map of each real column."""
 
-import math
-
 import torch
 from torch import Generator, Tensor
 
 from dbn.models.table.columns import ColumnMaps
 from dbn.training.table.groups import Cells, Fit, Prior
 
-_LINEAR = 1e6
+_STRAIGHT = 1e6
 """A width of so many times a column's range leaves it straight."""
 _WIDTHS = (4.0, 1.0, 0.25, 0.05)
+_LOGARITHM = 3
 _EVIDENCE = 5.0
 """The nats by which a bend must beat a straight line."""
+_PRIOR = Prior(ridge=1e-3)
 
 
 def _bends(values: Tensor) -> Tensor:
-    """Centres and widths to try: a line, a logarithm, and others for skew either way or for heavy tails."""
+    """Centres and widths to try: a line, logarithms, and others for skew either way or for heavy tails."""
+    values = values if len(values) else values.new_zeros(1)
     low, high, middle = float(values.min()), float(values.max()), float(values.median())
-    bends = [(middle, _LINEAR * (high - low or 1.0))]
-    spike = float(values.unique(return_counts=True)[1].max()) / len(values)
+    bends = [(middle, _STRAIGHT * (high - low or 1.0))]
+    # The likelihood of a spike grows without end as the map steepens there.
+    has_spike = values.unique(return_counts=True)[1].max() > 0.2 * len(values)
     for centre in (min(low, 0.0), low, high, middle) if high > low else ():
         typical = float((values[values != centre] - centre).abs().median())
-        bends += [(centre, typical * width) for width in (_WIDTHS if spike < 0.2 else _WIDTHS[:2])]
+        bends += [(centre, typical * width) for width in (_WIDTHS[:2] if has_spike else _WIDTHS)]
     return torch.tensor(bends, dtype=torch.float64)
 
 
-def _set(maps: ColumnMaps, numbers: Tensor, bends: Tensor) -> None:
-    maps.centre.copy_(bends[:, 0])
-    maps.width.copy_(bends[:, 1])
+def _set(maps: ColumnMaps, numbers: Tensor, options: list[Tensor], chosen: list[int]) -> None:
+    maps.centre, maps.width = torch.stack([own[k] for own, k in zip(options, chosen, strict=True)], 1)
     bent = ((numbers - maps.centre) / maps.width).asinh()
-    maps.mean.copy_(bent.nanmean(0))
+    maps.mean = bent.nanmean(0).nan_to_num()
     deviation = (bent - maps.mean).square().nanmean(0).sqrt()
-    maps.deviation.copy_(torch.where(deviation > 0, deviation, 1 / _LINEAR))
+    maps.deviation = deviation.where(deviation > 0, 1 / _STRAIGHT)
 
 
 def cells_of(maps: ColumnMaps, table: Tensor, weights: Tensor) -> Cells:
+    """A value that many rows share stands for an interval, which is wider the more rows have it.
+
+    Without that floor, groups would gain likelihood by shrinking onto spikes, and neglect all else.
+    """
     rows, floors = maps.encode(table), []
     for column in rows[:, : len(maps.real)].T:
         values, counts = column[~column.isnan()].unique(return_counts=True)
-        steps = values.diff() if len(values) > 1 else values.new_ones(1)
-        ties = ((counts - 1) / counts.sum()).pow(3).sum()
-        floors.append(steps.median().square() / 12 * (1 - len(values) / counts.sum()) + SPIKE * ties)
+        step = values.diff().median() if len(values) > 1 else 1.0
+        repeats = (counts - 1).double() / counts.sum()
+        floors.append(step**2 / 12 * repeats.sum() + SPIKE * repeats.pow(3).sum() + (len(values) < 2))
     return Cells(rows, weights, maps.categories, torch.tensor(floors, dtype=torch.float64))
 
+SPIKE = 0.5
 
-def fit_maps(maps: ColumnMaps, table: Tensor, weights: Tensor, generator: Generator) -> None:
-    """Bend columns only as far as that helps one Gaussian over all of them, so that linear relations stay."""
-    numbers, reals = table[:, maps.real], len(maps.real)
-    if not reals:
-        return
-    seen = ~numbers.isnan()
-    options = [_bends(column[known]) for column, known in zip(numbers.T, seen.T, strict=True)]
-    results = []
-    for start in (0, 3):
-        chosen = [min(start, len(own) - 1) for own in options]
-        for sweep in range(3):
-            _set(maps, numbers, torch.stack([own[k] for own, k in zip(options, chosen, strict=True)]))
-            cells = cells_of(maps, table, weights)
-            prior = Prior(ridge=RIDGE)
-            fit = Fit.seeded(cells, cells.rows[:, :reals].nan_to_num(), 1, generator).improved(prior, 10, generator)
-            if sweep < 2:
-                filled = fit.filled.clone()
-                for column in range(reals):
-                    known = seen[:, column]
-                    chosen[column], filled[known, column] = _best(options[column], numbers[known, column], filled[known], column)
-        score = float((fit.mixture(prior).log_density(cells.rows) + maps.log_jacobian(table)).sum())
-        results.append((score - _EVIDENCE * sum(map(bool, chosen)), chosen))
-    chosen = max(results)[1]
-    _set(maps, numbers, torch.stack([own[k] for own, k in zip(options, chosen, strict=True)]))
-
-RIDGE = 1e-3
-
-def _best(bends: Tensor, values: Tensor, rows: Tensor, column: int) -> tuple[int, Tensor]:
-    away = values[:, None] - bends[:, 0]
+def _best(bends: Tensor, values: Tensor, filled: Tensor, precision: Tensor, column: int) -> int:
+    """The bend under which the column is likeliest given the others, by linear regression."""
+    known = ~values.isnan()
+    away = values[known, None] - bends[:, 0]
     bent = (away / bends[:, 1]).asinh()
-    deviation = bent.std(0, correction=0).clamp(min=1e-12)
-    bent = (bent - bent.mean(0)) / deviation
-    others = (rows - rows.mean(0)).index_fill(1, torch.tensor(column), 0)
-    gram, both = others.T @ others / len(rows) + RIDGE * torch.eye(rows.shape[1]), others.T @ bent / len(rows)
-    left = 1 + RIDGE - (both * torch.linalg.solve(gram, both)).sum(0)
-    score = -len(rows) / 2 * left.log() - (away.hypot(bends[:, 1]) * deviation).log().sum(0)
-    score[0] += _EVIDENCE
-    return int(score.argmax()), bent[:, score.argmax()]
-SPIKE=0.5
+    deviation = (bent - bent.mean(0)).square().mean(0).sqrt().clamp(min=1e-12)
+    tried = filled[:, column, None].repeat(1, len(bends))
+    tried[known] = (bent - bent.mean(0)) / deviation
+    both = filled.T @ tried / len(filled)
+    pull = precision @ both
+    explained = (both * pull).sum(0) - pull[column].square() / precision[column, column]
+    left = tried.square().mean(0) + _PRIOR.ridge - explained
+    scores = -len(away) / 2 * left.log() - (away.hypot(bends[:, 1]) * deviation).log().sum(0)
+    scores[0] += _EVIDENCE
+    return int(scores.nan_to_num(-torch.inf).argmax())
+
+
+def fit_maps(maps: ColumnMaps, table: Tensor, rounds: int, generator: Generator) -> None:
+    """Bend columns only as far as that helps one Gaussian over all of them, so that linear relations stay.
+
+    Columns that are nearly collinear can only bend together, so the search starts from both extremes.
+    """
+    numbers, results = table[:, maps.real], []
+    options = [_bends(column[~column.isnan()]) for column in numbers.T]
+    for start in (0, _LOGARITHM) if options else ():
+        chosen = [min(start, len(own) - 1) for own in options]
+        for _ in range(3):
+            _set(maps, numbers, options, chosen)
+            cells = cells_of(maps, table, torch.ones_like(table[:, 0]))
+            fit = Fit.single(cells).improved(_PRIOR, rounds, generator)
+            score = (fit.mixture(_PRIOR).log_density(cells.rows) + maps.log_jacobian(table)).sum()
+            results.append((float(score) - _EVIDENCE * sum(map(bool, chosen)), chosen))
+            filled = fit.filled - fit.centre
+            gram = filled.T @ filled / len(filled) + _PRIOR.ridge * torch.eye(len(options)).to(filled)
+            precision = gram.inverse()
+            chosen = [_best(own, numbers[:, k], filled, precision, k) for k, own in enumerate(options)]
+    if results:
+        _set(maps, numbers, options, max(results)[1])

@@ -1,0 +1,140 @@
+"""The table model: a mixture as the visible layer, under binary hidden units that add what it misses."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from dbn.models.stored import Stored
+from dbn.models.table.columns import ColumnMaps
+from dbn.models.table.marginals import Marginals
+from dbn.models.table.mixture import TENSORS, Mixture, Noise
+from dbn.randomness import seeded
+from dbn.registry import register
+
+_MEAN_DRAWS, _SCORE_DRAWS = 256, 32
+_PROPOSALS = 32
+"""Draws from the mixture for each one that is kept."""
+_CHUNK_VALUES = 2**23
+
+
+class HiddenUnits(nn.Module):
+    """log of the factor by which binary hidden units, summed out, multiply the mixture's density."""
+
+    centre: Tensor
+
+    def __init__(self, visible: int, hidden: int) -> None:
+        super().__init__()
+        self.size = hidden
+        self.weight = nn.Parameter(torch.zeros(visible, hidden, dtype=torch.float32))
+        self.hidden_bias = nn.Parameter(torch.zeros(hidden, dtype=torch.float32))
+        self.visible_bias = nn.Parameter(torch.zeros(visible, dtype=torch.float32))
+        self.offset = nn.Parameter(torch.zeros(1, dtype=torch.float32))
+        self.register_buffer("centre", torch.zeros(visible, dtype=torch.float32))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        # Each unit is measured from its tangent at the centre, so that small weights change nothing.
+        weight, bias, away = self.weight.to(rows), self.hidden_bias.to(rows), rows - self.centre
+        slope = self.visible_bias - weight @ bias.sigmoid()
+        bends = functional.softplus(away @ weight + bias) - functional.softplus(bias)
+        return away @ slope + bends.sum(-1) + self.offset
+
+
+@register
+class TableModel(Stored):
+    """p(v) ∝ mixture(v) · exp(a·v) · Πⱼ (1 + exp(bⱼ + v·Wⱼ)), over the mapped columns v. It stays on the CPU.
+
+    The mixture has exact conditionals and draws, so the hidden units only reweigh those and no chain has to
+    cross between groups. Its methods take and give tables as `ColumnMaps` describes them.
+    """
+
+    name = "table"
+    log_partition: Tensor
+
+    def __init__(self, levels: Sequence[int], groups: int, hidden: int) -> None:
+        super().__init__()
+        self.columns = ColumnMaps(levels)
+        reals, one_hot = len(self.columns.real), sum(levels)
+        self.marginals, self.hidden = Marginals(reals), HiddenUnits(reals + one_hot, hidden)
+        for name, shape in zip(TENSORS, [(), (reals,), (reals, reals), (one_hot,)], strict=True):
+            self.register_buffer(name, torch.zeros(groups, *shape, dtype=torch.float64))
+        self.register_buffer("log_partition", torch.zeros(2, dtype=torch.float64))  # With its standard error.
+
+    def spec(self) -> dict[str, Any]:
+        return {"levels": self.columns.levels, "groups": len(self.mixture.centre), "hidden": self.hidden.size}
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> "TableModel":
+        return cls(spec["levels"], spec["groups"], spec["hidden"])
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(**{name: self.get_buffer(name) for name in TENSORS}, categories=self.columns.categories)
+
+    def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
+        """For some rows at a time: their positions, their log-density under the mixture, draws of their gaps,
+        and the log-weight of each draw. All rows share their noise, so none depends on the others."""
+        mixture = self.mixture
+        noise = Noise.even(mixture, draws, seeded(0, "completions"))
+        for part in mixture.posteriors(rows, draws):
+            full = mixture.completed(rows, part, noise)
+            yield part.rows, part.log_joint.logsumexp(1), full, self.hidden(full)
+
+    @torch.no_grad()
+    def log_density(self, table: Tensor) -> Tensor:
+        """Of the observed cells of each row, in the original units."""
+        rows = self.columns.encode(table)
+        is_drawn = rows.isnan().any(1) & bool(self.hidden.size)
+        result, places = self.columns.log_jacobian(table) - self.log_partition[0], is_drawn.nonzero()[:, 0]
+        plain = rows[~is_drawn]
+        result[~is_drawn] += self.mixture.log_density(plain) + self.hidden(plain.nan_to_num())
+        for own, base, _, log_weights in self._completions(rows[places], _SCORE_DRAWS):
+            result[places[own]] += base + log_weights.logsumexp(1) - math.log(_SCORE_DRAWS)
+        return result
+
+    @torch.no_grad()
+    def expected(self, table: Tensor) -> Tensor:
+        """The table with each gap filled by its conditional mean, or its likeliest category."""
+        columns, result = self.columns, table.clone()
+        for own, _, full, log_weights in self._completions(columns.encode(table), _MEAN_DRAWS):
+            reals, one_hot = full.split([len(columns.real), sum(columns.levels)], 2)
+            parts = self.marginals.bounded(columns.numbers(reals)), one_hot
+            result[own] = columns.decode(*((log_weights.softmax(1)[:, None] @ part)[:, 0] for part in parts))
+        return table.where(~table.isnan(), result)
+
+    @torch.no_grad()
+    def drawn(self, table: Tensor, generator: Generator) -> Tensor:
+        """The table with the gaps of each row filled by one draw."""
+        mixture, rows, count = self.mixture, self.columns.encode(table), _PROPOSALS if self.hidden.size else 1
+        for part in mixture.posteriors(rows, count):
+            full = mixture.completed(rows, part, Noise.fresh(mixture, (len(part.rows), count), generator))
+            picks = torch.multinomial(self.hidden(full).softmax(1), 1, generator=generator)[:, 0]
+            rows[part.rows] = full[torch.arange(len(full)), picks]
+        return table.where(~table.isnan(), self._as_seen(rows))
+
+    @torch.no_grad()
+    def sample_rows(self, count: int, row: Tensor, generator: Generator) -> Tensor:
+        """`count` draws of the gaps in one mapped row."""
+        mixture, reals = self.mixture.given(row), len(self.columns.real)
+        is_free, spare = row.isnan() | (torch.arange(len(row)) >= reals), _PROPOSALS if self.hidden.size else 1
+        most, parts = max(1, _CHUNK_VALUES // (spare * max(len(row), self.hidden.size))), []
+        for size in [min(most, count - start) for start in range(0, count, most)]:
+            # A few rows get more proposals each, since only a large pool shows the weights' true spread.
+            pool = row.repeat(max(size, 30 * bool(self.hidden.size)) * spare, 1)
+            pool[:, is_free] = mixture.sample(len(pool), generator)
+            chances = self.hidden(pool.float()).double().softmax(0).clamp(min=1e-300)
+            picks = torch.multinomial(chances, size, generator=generator)
+            parts.append(pool[picks[torch.randperm(size, generator=generator)]])
+        return torch.cat(parts)
+
+    def sample(self, count: int, given: Tensor, generator: Generator) -> Tensor:
+        """`count` rows with the cells of `given`, a row that is NaN in every free column."""
+        rows = self.sample_rows(count, self.columns.encode(given[None])[0], generator)
+        return given.where(~given.isnan(), self._as_seen(rows))
+
+    def _as_seen(self, rows: Tensor) -> Tensor:
+        columns, reals = self.columns, len(self.columns.real)
+        return columns.decode(self.marginals(columns.numbers(rows[:, :reals])), rows[:, reals:])
