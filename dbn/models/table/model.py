@@ -101,7 +101,10 @@ class TableModel(Stored):
         columns, result = self.columns, table.clone()
         for own, _, full, log_weights in self._completions(columns.encode(table), _MEAN_DRAWS):
             reals, one_hot = full.split([len(columns.real), sum(columns.levels)], 2)
-            parts = self.marginals.bounded(columns.numbers(reals)), one_hot
+            # The far tail of a bent column would swamp the mean, so draws keep to the values that were seen.
+            middle = self.marginals.bounded(columns.numbers(reals.mean(1, keepdim=True)))
+            low, high = self.marginals.limits.T
+            parts = columns.numbers(reals).clamp(middle.minimum(low), middle.maximum(high)), one_hot
             result[own] = columns.decode(*((log_weights.softmax(1)[:, None] @ part)[:, 0] for part in parts))
         return table.where(~table.isnan(), result)
 

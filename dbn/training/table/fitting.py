@@ -31,7 +31,7 @@ _ROUNDS = 20
 _HIDDEN, _ROWS_FOR_HIDDEN = 128, 500
 _NOISE_ROWS, _COMPLETIONS = 4, 4
 _MARGINAL_DRAWS = 10_000
-UPD=2000; PRI=2.0; LR=0.01
+
 
 def most_rows(levels: Sequence[int]) -> int:
     return min(_MOST_ROWS, _MOST_VALUES // sum(max(1, count) for count in levels))
@@ -89,7 +89,7 @@ def _train_hidden(model: TableModel, cells: Cells, settings: LoopSettings, sessi
         for part in order.tensor_split([min(len(order) // 7, 2000)])
     )
     batch, monitored = held.sample(len(held)), replace(session, curve_points=min(session.curve_points, 10))
-    plan = settings.plan(learned, updates=UPD, adam_rate=LR, momentum_rate=0.01, prior=PRI)
+    plan = settings.plan(learned, updates=1500, adam_rate=0.01, momentum_rate=0.01, prior=2)
     monitor = Monitor(lambda: {"valid_gain": float(batch.mean(objective.gains(batch)))})
     train("table", objective, learned, plan, monitored, monitor)
     gains = objective.gains(batch)

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.models.table.mixture import Mixture
+from dbn.randomness import subsample
 from dbn.training.table.groups import Cells, Fit, Prior
 
 _GROUP_COUNTS = (2, 3, 5, 8, 13, 22, 36, 60, 100)
@@ -17,7 +18,8 @@ _ROWS_A_GROUP = 8
 _MOST_WORK = 3e8
 """Multiplications in one round."""
 _LEAST_SHARE = 0.03
-VERBOSE=False
+_CLINGING_COST = 0.5
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -37,6 +39,11 @@ class _Candidate:
     def shares(self) -> Tensor:
         weights = torch.cat([test.weights for test in self.tests])
         return weights / weights.sum()
+
+    @property
+    def typical(self) -> float:
+        """The mean score, with the wildest rows reined in."""
+        return float(self.scores.clamp(min=self.scores.quantile(0.05)).mean())
 
     def gain_over(self, other: "_Candidate") -> float:
         """In nats a row. A few wild rows do not decide it."""
@@ -60,6 +67,12 @@ class _Candidate:
     def next(self, fits: list[Fit], rounds: int, generator: Generator) -> "_Candidate":
         fits = [fit.improved(self.prior, rounds, generator) for fit in fits]
         return self.of(fits, self.tests, self.prior).tuned()
+
+    def penalized(self) -> "_Candidate":
+        """A mixture that clings to its own rows would give them away in its samples."""
+        own = [fit.cells.take(subsample(len(fit.filled), 2 * len(self.tests[0].rows))) for fit in self.fits]
+        lead = self.of(self.fits, own, self.prior).typical - self.typical
+        return replace(self, scores=self.scores - _CLINGING_COST * max(lead, 0))
 
 
 def _one_group(cells: Cells, rounds: int, generator: Generator) -> _Candidate:
@@ -91,14 +104,13 @@ def best_mixture(cells: Cells, rounds: int, generator: Generator) -> Mixture:
     count, work = len(cells.rows), len(cells.floor) ** 2 + cells.rows.shape[1]
     if count < _FEWEST_ROWS:
         return Fit.single(cells).improved(prior := Prior(ridge=0.3), rounds, generator).mixture(prior)
-    candidates = [best := _one_group(cells, rounds, generator)]
+    candidates = [best := _one_group(cells, rounds, generator).penalized()]
     for groups in _GROUP_COUNTS[:rounds]:
         is_past_best = groups > 8 and all(best is not one for one in candidates[-2:])
         if is_past_best or groups > count / _ROWS_A_GROUP or (groups > 8 and count * groups * work > _MOST_WORK):
             break
         fits = [fit.split(groups, generator) for fit in candidates[0].fits]
-        candidates.append(candidates[-1].next(fits, rounds, generator))
-        if VERBOSE: print(groups, float(candidates[-1].scores.mean()), candidates[-1].prior)
+        candidates.append(candidates[-1].next(fits, rounds, generator).penalized())
         best = candidates[-1] if candidates[-1].gain_over(best) > 0.01 else best
     members, shares = [], []
     for one, share in zip(candidates, _stacked(candidates), strict=True):

@@ -46,10 +46,9 @@ def cells_of(maps: ColumnMaps, table: Tensor, weights: Tensor) -> Cells:
         values, counts = column[~column.isnan()].unique(return_counts=True)
         step = values.diff().median() if len(values) > 1 else 1.0
         repeats = (counts - 1).double() / counts.sum()
-        floors.append(step**2 / 12 * repeats.sum() + SPIKE * repeats.pow(3).sum() + (len(values) < 2))
+        floors.append(step**2 / 12 * repeats.sum() + repeats.pow(3).sum() / 2 + (len(values) < 2))
     return Cells(rows, weights, maps.categories, torch.tensor(floors, dtype=torch.float64))
 
-SPIKE = 0.5
 
 def _best(bends: Tensor, values: Tensor, filled: Tensor, precision: Tensor, column: int) -> int:
     """The bend under which the column is likeliest given the others, by linear regression."""
