@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.preprocessing import minmax_scale
 
 import dbn
 from dbn.data import DataSettings, as_dataset, encoder_from_dict, fit_encoder, fit_target, windowed
@@ -111,8 +113,60 @@ def test_measurements_get_no_notice():
 def test_rows_that_cycle_do_not_fool_the_choice_of_units():
     values = np.random.default_rng(2).random((2000, 3))
     values[::2] *= 0.1
-    assert fit_encoder(values).describe()["kind"].tolist() == ["array"]
+    settings = DataSettings(binarize="sample")
+    assert fit_encoder(values, settings=settings).describe()["kind"].tolist() == ["array"]
     assert fit_encoder(values, format_version=1).describe()["kind"].tolist() == ["probability"] * 3
+
+
+def families(inputs, **options):
+    return [block["units"] for block in fit_encoder(inputs, **options).units]
+
+
+SHARES = np.random.default_rng(3).random((200, 300))
+DIGITS = load_digits().data
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize(
+    "values",
+    [
+        SHARES[:, :2],
+        SHARES[:, :100].round(2),
+        minmax_scale(load_breast_cancer().data).clip(0, 1),
+        np.where(SHARES[:, :50] < 0.6, 0, SHARES[:, 50:100] ** 4),
+        np.where(SHARES[:, :5] < 0.1, np.nan, SHARES[:, 5:10]),
+    ],
+    ids=["narrow", "rounded", "min-max", "mostly zero", "gaps"],
+)
+def test_measurements_in_the_unit_range_are_real_unless_told_otherwise(values, form):
+    assert families(form(values)) == ["gaussian"]
+    for options in {"visible": "bernoulli"}, {"settings": DataSettings(binarize="sample")}:
+        assert families(form(values), **options) == ["bernoulli"]
+    assert families(form(values), format_version=1) == ["bernoulli"]
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize(
+    "values",
+    [
+        DIGITS / 16,
+        1 - DIGITS[:20] / 16,
+        minmax_scale(DIGITS),
+        GREY / 255,
+        (SHARES[:, :64] * 255).round() / 255,
+        (SHARES * 242).round() / 242,
+        SHARES[:, :4].round(),
+    ],
+    ids=["digits", "inverted", "min-max", "wide", "patches", "faces", "bits"],
+)
+def test_flat_grey_images_and_bits_are_probabilities(values, form):
+    assert families(form(values)) == ["bernoulli"]
+
+
+def test_width_makes_an_image_of_a_matrix_only_and_bits_do_not_count():
+    assert families(SHARES) == families(SHARES[:, :4].reshape(-1, 2, 2)) == ["bernoulli"]
+    assert families(pd.DataFrame(SHARES)) == ["gaussian"]
+    assert families(np.c_[SHARES[:, :3], SHARES[:, 3:90].round()]) == ["gaussian", "bernoulli"]
 
 
 @pytest.mark.parametrize(

@@ -183,9 +183,9 @@ def test_demanded_binary_units_name_the_column_and_its_range():
             fit(inputs, "bernoulli")
 
 
-def test_a_table_in_the_unit_range_is_all_bernoulli():
+def test_a_table_of_probabilities_is_all_bernoulli():
     table = pd.DataFrame({"a": [0, 1, 1], "b": [0, 0, 0], "c": [0.1, 0.5, 0.9]})
-    encoder = fit(table)
+    encoder = fit(table, binarize="sample")
     assert encoder.units == [{"units": "bernoulli", "size": 3}]
     assert encoder.decode(torch.tensor([[0.75, 0.25, 0.25]])).iloc[0].tolist() == [1, 0, 0.25]
     with pytest.raises(DBNError, match="Scale the new rows"):

@@ -12,7 +12,7 @@ from dbn.data.dataset import as_inputs, default_names, dense_chunks, is_lazy
 from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family, with_listed_gaps
 from dbn.data.encoders.base import Encoder
 from dbn.data.encoders.columns import Column, fit_column, gap_words
-from dbn.data.encoders.grey import are_pixels, are_shares, pixel_columns, sample_rows
+from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pixel_columns, sample_rows
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
 from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.table import TableEncoder
@@ -53,12 +53,18 @@ def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Enc
         elif visible in ("auto", "bernoulli") and are_pixels(inputs, extent, version):
             return ArrayEncoder(list(inputs.shape[1:]), "bernoulli", scale=255.0)
         elif visible == "auto" and are_shares(inputs, extent, version):
-            return ArrayEncoder(list(inputs.shape[1:]), "bernoulli")
+            if extent.whole or not _stay_real(inputs, settings, version, is_table=False):
+                return ArrayEncoder(list(inputs.shape[1:]), "bernoulli")
         elif not is_matrix or visible not in ("auto", "gaussian", "relu"):
             return _fit_array(inputs, extent, visible)
     count = max(1000, _SAMPLE_VALUES // inputs.shape[1]) if is_lazy(inputs) else len(inputs)
     table = pd.DataFrame(sample_rows(inputs, count, version), columns=default_names(inputs.shape[1]))
     return _fit_table(table.infer_objects(), visible, settings, version, is_table=False)
+
+
+def _stay_real(inputs: Any, settings: DataSettings, version: int, *, is_table: bool) -> bool:
+    """Whoever asks to binarize values in 0..1 means them as probabilities, as format 1 always did."""
+    return version > 1 and settings.binarize == "none" and are_measurements(inputs, is_table=is_table)
 
 
 def encoder_from_dict(state: dict[str, Any]) -> Encoder:
@@ -165,8 +171,10 @@ def _fit_table(
     if automatic and all(is_numeric(cells[i]) for i in automatic):
         ends = np.array([(cells[i].min(), cells[i].max()) for i in automatic], dtype=float).T
         if 0 <= ends.min() <= ends.max() <= 1 and are_shares(ends, Extent().add(ends), version):
-            for position in automatic:
-                columns[position] = fit(position, "probability")
+            values = np.array([to_numbers(cells[i]).astype(np.float32) for i in automatic]).T
+            if not _stay_real(values, settings, version, is_table=is_table):
+                for position in automatic:
+                    columns[position] = fit(position, "probability")
     if not any(column.family for column in columns):
         _keep_one_unit(columns)
     notices += _left_out_notices(columns) + [

@@ -9,11 +9,12 @@ from scipy import sparse
 
 from dbn.data.cells import is_numeric, to_numbers
 from dbn.data.dataset import dense_rows
-from dbn.data.encoders.ranges import Extent
+from dbn.data.encoders.ranges import TOLERANCE, Extent
 from dbn.randomness import subsample
 
 _MIN_FLAT_IMAGE = 256
 _MIN_SHARE_RANGE = 0.2
+_MIN_GREY_COLUMNS = 32
 
 
 def sample_rows(inputs: Any, count: int, version: int) -> np.ndarray:
@@ -30,6 +31,23 @@ def are_shares(inputs: Any, extent: Extent, version: int) -> bool:
     is_matrix = inputs.ndim == 2 and not sparse.issparse(inputs)
     rows = sample_rows(inputs, 1000, version) if is_matrix else np.array([[extent.low], [extent.high]])
     return not 0 < _typical_range(rows) < _MIN_SHARE_RANGE
+
+
+def are_measurements(inputs: Any, *, is_table: bool) -> bool:
+    """Whether values in 0..1 are quantities that happen to lie there, and neither bits nor grey levels."""
+    is_wide = inputs.shape[1] >= _MIN_FLAT_IMAGE
+    if sparse.issparse(inputs) or inputs.ndim != 2 or (is_wide and not is_table):
+        return False
+    rows = sample_rows(inputs, max(20, 2**20 // inputs.shape[1]), 2).astype(np.float32)
+    is_between = (rows > TOLERANCE) & (rows < 1 - TOLERANCE)
+    graded = rows[:, is_between.any(0)]
+    if graded.shape[1] < _MIN_GREY_COLUMNS:
+        return graded.size > 0
+    greys = rows[is_between]
+    # A measurement that is often zero keeps close to it, whereas ink spreads over the scale.
+    is_inked = len(greys) <= 0.75 * (~np.isnan(graded)).sum() and 0.2 < np.median(greys) < 0.8
+    were_bytes = np.abs(255 * greys - np.rint(255 * greys)).max() < 0.05
+    return not (is_inked or were_bytes or (is_wide and len(np.unique(greys)) < 256))
 
 
 def are_pixels(inputs: Any, extent: Extent, version: int, *, are_bytes: bool = False) -> bool:
