@@ -122,7 +122,8 @@ def test_regression_learns_a_clean_target(generator, optimizer):
     assert (network.predict(model, rows) - examples.targets).square().mean() < 0.02
 
 
-def test_unlabelled_rows_change_nothing(generator):
+def test_unlabelled_rows_change_nothing_but_which_units_are_renewed(generator, monkeypatch):
+    monkeypatch.setattr("dbn.training.networks.renewal._TOLERATED_SHARE", 1)
     rows, examples, target = problem(generator)
     model, unknown = belief_net(generator), torch.full_like(examples.targets, math.nan)
     more = Examples(Rows.of(torch.cat([5 * rows, rows])), torch.cat([unknown, examples.targets]))
@@ -237,4 +238,4 @@ def test_constant_predictions_are_warned_of_with_their_cause(generator):
         trained(model, TrainingData(examples), target, class_weight="none", epochs=2)
     model.top.hidden_bias.data += 50
     with pytest.warns(DBNWarning, match="dead or saturated.*learning_rate"):
-        trained(model, TrainingData(examples), target, epochs=2)
+        trained(model, TrainingData(examples), target, epochs=2, frozen_layers=2)

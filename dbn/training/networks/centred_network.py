@@ -18,14 +18,23 @@ class CentredNetwork(nn.Module):
     Binary units rest near one half, so without this every weight of a unit would mostly move its bias,
     and dropout would drown the little by which features differ between rows. Inputs that all lie close
     together, as those in 0..1 do, are also spread out, so that weight decay treats them like standard ones.
+    So are inputs whose variances sum to less than `least_variance`: a few inputs each need larger weights.
     """
 
-    def __init__(self, network: Network, sample: Tensor, dropout: float, input_dropout: float) -> None:
+    def __init__(
+        self,
+        network: Network,
+        sample: Tensor,
+        dropout: float,
+        input_dropout: float,
+        least_variance: float = 0,
+    ) -> None:
         super().__init__()
         self.network, self.dropout, self.input_dropout = network, dropout, input_dropout
         self.centres = [inputs.mean(0) for inputs in network.layer_inputs(sample)]
-        widest = sample[:, : network.n_inputs].std(0, correction=0).max().item()
-        self.gain = 1 / min(max(widest, _LEAST_SPREAD), 1)
+        spreads = sample[:, : network.n_inputs].std(0, correction=0)
+        widest, whole = (max(spread.item(), _LEAST_SPREAD) for spread in (spreads.max(), spreads.norm()))
+        self.gain = max(1 / min(widest, 1), math.sqrt(least_variance) / whole)
         self._shift_biases(1)
         network.linears[0].weight.data /= self.gain
 

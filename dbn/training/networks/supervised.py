@@ -19,6 +19,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.networks.renewal import renew
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import PRIOR, LoopSettings
 from dbn.training.session import Session
@@ -29,6 +30,7 @@ _CURVE_ROWS, _VALIDATION_ROWS = 1000, 10_000
 _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
+_LEAST_INPUT_VARIANCE, _MANY_INPUTS = 6, 64
 
 
 class FinetuneSettings(LoopSettings):
@@ -76,11 +78,33 @@ def check_finetuning(depth: int, target: TargetEncoder, settings: FinetuneSettin
 
 
 class _Prediction(NetworkObjective):
-    """`weights` are those of the classes, and None for regression."""
+    """`weights` are those of the classes, and None for regression.
 
-    def __init__(self, model: CentredNetwork, weights: Tensor | None, *, may_round: bool) -> None:
-        super().__init__(model, may_round=may_round)
-        self.weights = weights
+    As `selection` goes from 0 to 1, the optimizer's `decay` moves from the inputs that the first layer
+    uses most to those that it uses least, as in a group lasso.
+    """
+
+    def __init__(
+        self,
+        model: CentredNetwork,
+        weights: Tensor | None,
+        *,
+        may_round: bool,
+        selection: float = 0,
+        decay: float = 0,
+    ) -> None:
+        # A rounded layer takes its gradient from its products alone.
+        super().__init__(model, may_round=may_round and not selection)
+        self.weights, self.selection, self.decay = weights, selection, decay
+
+    def mean_loss(self, batch: Batch, generator: Generator) -> Tensor:
+        loss = super().mean_loss(batch, generator)
+        if not self.selection:
+            return loss
+        squares = self.model.network.linears[0].weight.square().sum(0)
+        norms = squares.detach().sqrt() + 0.01
+        factors = (norms.square().sum() / norms.sum() / norms) ** self.selection
+        return loss + squares @ ((factors - 1) * (self.decay / 2))
 
     def _cross_entropy(self, outputs: Tensor, batch: Any) -> Tensor:
         return -(outputs.log_softmax(1) * (batch.target * self.weights)).sum(1)
@@ -186,7 +210,8 @@ def finetune(
     It goes on from `start` if that is given. Rows without a label are skipped. With enough validation rows,
     or `patience`, the best epoch is kept.
     """
-    data = data.map(Examples.labelled)
+    # A few labelled rows would make distinct features look alike.
+    all_rows, data = data.train.inputs, data.map(Examples.labelled)
     if not len(data.train) or (labels := data.train.targets) is None:
         raise DBNError("Fine-tuning needs labelled rows, but no training row has a target.")
     weights, may_round = None, not generative.layer_units[0].is_real
@@ -194,18 +219,30 @@ def finetune(
         counts = labels.sum(0) if data.train.weights is None else data.train.weights @ labels
         weights = class_weights(counts, target, settings)
 
-    def fit(name: str, network: Network, frozen_layers: int) -> Network:
+    # Checkpoints of format 1 are measured from the centres and the gain of the network as it was unrolled.
+    is_current, is_narrow = session.format_version > 1, generative.layer_units[0].size < _MANY_INPUTS
+
+    def fit(name: str, network: Network, frozen_layers: int, *, is_pretrained: bool) -> Network:
+        selection = 0.0
+        if is_current and network is not start and (is_pretrained or is_narrow):
+            rows = network.inputs(generative, all_rows.sample(_CURVE_ROWS))
+            shares = renew(network, rows, frozen_layers, session.shared_generator("renewal"))
+            # Pretraining idles where inputs are independent, and then none can stand in for another.
+            selection = shares[0] if is_pretrained and is_narrow else 0.0
         own = data.map_inputs(partial(_prepared, network, generative))
         rate = min(0.01, 0.12 / math.sqrt(max(max(layer.weight.shape) for layer in network.linears)))
         prior = 10 * PRIOR if weights is None else PRIOR
         plan = settings.plan(own.train, updates=4000, adam_rate=rate, momentum_rate=0.02, prior=prior)
         warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
         sample = _centring_rows(own.train.inputs, session)
-        centred = CentredNetwork(network, sample, settings.dropout, settings.input_dropout)
+        least_variance = _LEAST_INPUT_VARIANCE if is_current else 0
+        centred = CentredNetwork(network, sample, settings.dropout, settings.input_dropout, least_variance)
         phases = [(f"{name} warm-up", warmup, len(network.hidden_units))] if warmup.epochs else []
         for phase, phase_plan, frozen in [*phases, (name, plan, frozen_layers)]:
             network.layers[:frozen].requires_grad_(False)
-            objective = _Prediction(centred, weights, may_round=may_round)
+            objective = _Prediction(
+                centred, weights, may_round=may_round, selection=selection, decay=plan.weight_decay
+            )
             train(phase, objective, own.train, phase_plan, session, objective.monitor(own, session))
             network.requires_grad_(True)
         centred.release()
@@ -213,10 +250,12 @@ def finetune(
 
     scratch = partial(_from_scratch, generative, target.size, session)
     first = (start or Network.unrolled(generative, target.size)) if settings.pretrained else scratch()
-    network = fit("network", first, settings.frozen_layers)
+    network = fit("network", first, settings.frozen_layers, is_pretrained=settings.pretrained)
     batch: Any = data.train.sample(_VALIDATION_ROWS)
     inputs = network.inputs(generative, batch.values)
     if cause := _why_constant(network, inputs, batch.target, weights is not None):
         warn(f"The network predicts the same for every training row, because {cause}.")
+    if not (settings.compare and settings.pretrained):
+        return network, None
     # Frozen random layers would make a rival that is too easy to beat.
-    return network, fit("from scratch", scratch(), 0) if settings.compare and settings.pretrained else None
+    return network, fit("from scratch", scratch(), 0, is_pretrained=False)
