@@ -123,7 +123,7 @@ def test_regression_learns_a_clean_target(generator, optimizer):
 
 
 def test_unlabelled_rows_change_nothing_but_which_units_are_renewed(generator, monkeypatch):
-    monkeypatch.setattr("dbn.training.networks.renewal._TOLERATED_SHARE", 1)
+    monkeypatch.setattr("dbn.training.networks.supervised.renew", lambda *_: [0])
     rows, examples, target = problem(generator)
     model, unknown = belief_net(generator), torch.full_like(examples.targets, math.nan)
     more = Examples(Rows.of(torch.cat([5 * rows, rows])), torch.cat([unknown, examples.targets]))

@@ -5,8 +5,9 @@ from torch import Generator, Tensor, nn
 
 from dbn.models.network import Network
 
+MANY_INPUTS = 64
+"""From here on, as in images, inputs are seldom independent, and a few good features go a long way."""
 _LEAST_FIELD, _LEAST_FEATURE, _MOST_CORRELATION = 0.5, 0.01, 0.98
-_TOLERATED_SHARE = 0.25
 _CHUNK = 1024
 
 
@@ -42,14 +43,15 @@ def _redraw(layer: nn.Linear, inputs: Tensor, idle: Tensor, spread: float, gener
 
 @torch.no_grad()
 def renew(network: Network, sample: Tensor, frozen_layers: int, generator: Generator) -> list[float]:
-    """The share of each hidden layer that got new weights. A layer that is mostly at work is left alone."""
+    """The share of each hidden layer that got new weights. One with enough at work is left alone."""
+    tolerated = 0.25 if network.n_inputs < MANY_INPUTS else 0.75
     shares = [0.0] * len(network.hidden_units)
     for index in range(frozen_layers, len(shares)):
         units, inputs = network.hidden_units[index], network.layer_inputs(sample)[index]
         layer, above = network.linears[index : index + 2]
         features = units.feature(fields := layer(inputs))
         idle = idle_units(fields, features)
-        if (share := idle.float().mean().item()) > _TOLERATED_SHARE:
+        if (share := idle.float().mean().item()) > tolerated:
             shares[index] = share
             # Few inputs can be tiled with sharp steps. Among many, a sharp random step is only noise.
             spread = 1 if units.is_real else min(max(32 / inputs.shape[1], 2), 8)

@@ -19,7 +19,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork
-from dbn.training.networks.renewal import renew
+from dbn.training.networks.renewal import MANY_INPUTS, renew
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import PRIOR, LoopSettings
 from dbn.training.session import Session
@@ -30,7 +30,7 @@ _CURVE_ROWS, _VALIDATION_ROWS = 1000, 10_000
 _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
-_LEAST_INPUT_VARIANCE, _MANY_INPUTS = 6, 64
+_LEAST_INPUT_VARIANCE = 6
 
 
 class FinetuneSettings(LoopSettings):
@@ -220,7 +220,7 @@ def finetune(
         weights = class_weights(counts, target, settings)
 
     # Checkpoints of format 1 are measured from the centres and the gain of the network as it was unrolled.
-    is_current, is_narrow = session.format_version > 1, generative.layer_units[0].size < _MANY_INPUTS
+    is_current, is_narrow = session.format_version > 1, generative.layer_units[0].size < MANY_INPUTS
 
     def fit(name: str, network: Network, frozen_layers: int, *, is_pretrained: bool) -> Network:
         selection = 0.0
