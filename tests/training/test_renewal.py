@@ -86,10 +86,11 @@ def test_an_interaction_is_learned():
     assert regressor.score(PLANE[600:], target[600:]) > 0.9
 
 
-@pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
-def test_weight_decay_drops_independent_inputs_that_do_not_matter():
-    inputs = np.random.default_rng(1).normal(size=(400, 8))
-    classifier = dbn.DBNClassifier(pretrain_epochs=5, finetune_epochs=150)
-    network = classifier.fit(inputs, inputs[:, :2].prod(1) > 0).fitted_.network
+def test_weight_decay_drops_the_inputs_that_do_not_matter_if_the_first_layer_was_idle():
+    rows, labels = torch.tensor(PLANE[:400]).float(), PLANE[:400, :2].prod(1) > 0
+    model, target = dbn.DBN.from_rbms([dbn.RBM(6, 32, visible="gaussian")]), fit_target(labels)
+    model.top.weight.data.zero_()
+    data = TrainingData(Examples(Rows.of(rows), target.encode(labels)))
+    network, _ = finetune(model, data, target, FinetuneSettings(epochs=150), Session())
     norms = network.linears[0].weight.norm(dim=0)
-    assert norms[2:].mean() < 0.04 * norms[:2].mean()
+    assert norms[2:].mean() < 0.03 * norms[:2].mean()

@@ -30,7 +30,7 @@ def _hand_over(above: nn.Linear, features: Tensor, idle: Tensor) -> None:
     stand_ins = torch.linalg.solve(kept.T @ kept + ridge, kept.T @ lost).to(weight)
     weight[:, ~idle] += weight[:, idle] @ stand_ins.T
     weight[:, idle] = 0
-    above.bias += before - weight @ means
+    above.bias.add_(before - weight @ means)
 
 
 def _redraw(layer: nn.Linear, inputs: Tensor, idle: Tensor, spread: float, generator: Generator) -> None:
