@@ -134,3 +134,8 @@ class DBNRegressor(RegressorMixin, _Finetuned):
     def predict(self, X: Any) -> np.ndarray:
         """The targets in their own units, shaped as `y` was."""
         return super().predict(X).reshape(-1, *self._target_shape)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Bounds that hold this share of new targets: (rows, 2), or (rows, targets, 2) for several."""
+        rows = self._inputs(X)
+        return self.fitted_.predict_interval(rows, coverage)

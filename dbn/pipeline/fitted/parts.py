@@ -19,6 +19,7 @@ from dbn.data.sources import read_dataset
 from dbn.errors import DBNError, warn
 from dbn.models import Generative
 from dbn.models.autoencoder import Autoencoder
+from dbn.models.intervals import Intervals
 from dbn.models.network import Network
 from dbn.models.stored import Stored, rebuild, write_parts
 from dbn.modes import plain_modes
@@ -26,7 +27,7 @@ from dbn.pipeline.fitted.base import Trained
 from dbn.pipeline.fitted.encoding import encoded_rows
 from dbn.randomness import given_or_fresh, seeded
 
-_PARTS = ("model", "network", "scratch_network", "autoencoder")
+_PARTS = ("model", "network", "scratch_network", "autoencoder", "intervals")
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +41,7 @@ class Parts(Trained):
     network: Network | None = None
     scratch_network: Network | None = None
     autoencoder: Autoencoder | None = None
+    intervals: Intervals | None = None
     has_new_labels: bool = False
     """Whether label units were added to an inherited model, and have not been trained yet."""
 

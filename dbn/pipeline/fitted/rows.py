@@ -19,6 +19,7 @@ from dbn.inference.scores import row_scores
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
+from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.parts import Parts
 from dbn.settings import Auto, Count, Settings
 from dbn.training.settings import SamplerName
@@ -67,6 +68,14 @@ class Fitted(Parts):
         assert self.target is not None
         predictions = self.target.decode(outputs)
         return predictions[:, 0] if predictions.shape[1:] == (1,) else predictions
+
+    def predict_interval(self, data: Any, coverage: float = 0.9) -> np.ndarray:
+        """Lower and upper bounds that hold this share of new rows' targets, wider where the noise is.
+
+        They are in the targets' own units: (rows, 2), or (rows, targets, 2) for several.
+        """
+        bounds = predictions_and_bounds(self, self.rows_of(data), coverage)[1]
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     def predict_proba(self, data: Any) -> np.ndarray:
         """The probability of each of `classes`, as (rows, classes)."""

@@ -1,5 +1,6 @@
 """A run on rows: a table, images, or windows of a series. YAML and the estimators both come through here."""
 
+import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, cast
@@ -79,6 +80,7 @@ class RowsTask(Task):
         self.samples: Samples | None = None
         model = self._first_model(build_units(encoder.units), target)
         self.fitted = Fitted(model, encoder, target, start is not None, network, config=config.to_dict())
+        self.fitted.intervals = copy.deepcopy(start.intervals) if network else None
         self.fitted.has_new_labels = bool(start and self.classes and model.name != start.model.name)
 
     def _encoder(self) -> Encoder:
