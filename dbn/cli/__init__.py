@@ -1,11 +1,23 @@
 """The `dbn` command. It parses, calls and prints; torch is imported only by a command that needs it."""
 
 from dbn.cli.group import main
-from dbn.cli.querying import evaluate, impute, predict, sample, score, transform
+from dbn.cli.querying import evaluate, export, impute, predict, sample, score, transform
 from dbn.cli.recommending import recommend
 from dbn.cli.training import init, recipes, train
 
-for _command in (init, train, recipes, predict, transform, sample, impute, score, recommend, evaluate):
+for _command in (
+    init,
+    train,
+    recipes,
+    predict,
+    transform,
+    sample,
+    impute,
+    score,
+    recommend,
+    evaluate,
+    export,
+):
     main.add_command(_command)
 
 __all__ = ["main"]

@@ -34,7 +34,13 @@ def _on_data(formats: str) -> Callable[[Any], click.Command]:
 
 
 def open_run(
-    run: str, device: str, out: Path | None, data: str | None, *, takes_ratings: bool = False
+    run: str,
+    device: str,
+    out: Path | None,
+    data: str | None,
+    *,
+    takes_ratings: bool = False,
+    suffix: str = "",
 ) -> Any:
     """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
     from dbn.pipeline.exports import check_destination, protect_inputs
@@ -47,17 +53,29 @@ def open_run(
         path = Path(run).expanduser()
         own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
         protect_inputs(out, [data, *own, *fitted.data_settings.locations])
-        check_destination(out, pictures=data is None)
+        check_destination(out, pictures=data is None, only=suffix)
     return fitted
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
+@click.option(
+    "--interval",
+    type=float,
+    metavar="COVERAGE",
+    help="Add bounds that hold this share of targets, as in 0.9.",
+)
 @_keep_option
-def predict(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]) -> None:
+def predict(
+    run: str, data: str, out: Path, device: str, keep: tuple[str, ...], interval: float | None
+) -> None:
     """Predict the target of each row, with class probabilities, or the rating of each pair."""
-    from dbn.pipeline.exports import export_predictions
+    from dbn.pipeline.exports import export_intervals, export_predictions
 
-    export_predictions(open_run(run, device, out, data, takes_ratings=True), data, keep, out)
+    fitted = open_run(run, device, out, data, takes_ratings=True)
+    if interval is None:
+        export_predictions(fitted, data, keep, out)
+    else:
+        export_intervals(fitted, data, interval, keep, out)
 
 
 @_on_data(f"An .npy array, or a {_TABLES} table")
@@ -133,3 +151,19 @@ def evaluate(run: str, data: str | None, device: str, as_json: bool, changes: tu
     settings = {key.removeprefix("evaluate."): value for key, value in parse_overrides(list(changes)).items()}
     results = dbn.load(run, device=device).evaluate(data, **settings)
     click.echo(json.dumps(results) if as_json else "\n".join(summary_lines(results)))
+
+
+@click.command()
+@click.argument("run")
+@click.option("--out", required=True, type=output_path, metavar="FILE", help="An .onnx file.")
+def export(run: str, out: Path) -> None:
+    """Write the encoding, the gap filling and the network as one ONNX file."""
+    import logging
+    import warnings
+
+    from dbn.pipeline.onnx.writing import export_onnx
+
+    # Torch's exporter remarks on its own internals, which no user can act on.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", FutureWarning)
+    export_onnx(open_run(run, "cpu", out, None, takes_ratings=True, suffix=".onnx"), out)

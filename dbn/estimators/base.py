@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dbn.data import Dataset, split_dataset
 from dbn.data.dataset import as_inputs, unmasked
+from dbn.data.single import row_as_table
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.health import unit_health
@@ -82,6 +83,7 @@ class DBNEstimator(BaseEstimator):
         """Checked rows. `reset` records their columns; otherwise the estimator must be fitted."""
         if not reset:
             check_is_fitted(self)
+            X = row_as_table(X, self.fitted_.encoder)
         if isinstance(X, pd.DataFrame):
             # The encoder matches columns by name, and so allows another order and extra ones.
             if reset or not hasattr(self, "feature_names_in_"):

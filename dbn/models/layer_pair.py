@@ -66,7 +66,8 @@ class LayerPair:
         """Replace each NaN by its mean-field expectation given the rest of its row."""
         gaps = values.isnan()
         incomplete = gaps.any(1)
-        if not incomplete.any():
+        # An exported graph cannot branch, so it fills a selection of no rows.
+        if not torch.compiler.is_exporting() and not incomplete.any():
             return values
         gaps, rows = gaps[incomplete], values[incomplete]
         rows = torch.where(gaps, self.lower_mean.nan_to_num(), rows)

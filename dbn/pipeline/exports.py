@@ -18,6 +18,7 @@ from dbn.data.sources import source_files
 from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.inference.animation import chain_frames
+from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted, SampleSettings
 
@@ -25,10 +26,12 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
 
 
-def check_destination(path: Path, *, pictures: bool) -> None:
-    known = (*_TABLES, ".npy", *((".png", ".gif") if pictures else ()))
+def check_destination(path: Path, *, pictures: bool, only: str = "") -> None:
+    known = (only,) if only else (*_TABLES, ".npy", *((".png", ".gif") if pictures else ()))
     if format_of(path) not in known or (path.suffix.lower() == ".gz" and format_of(path) not in _TABLES[:2]):
-        raise DBNError(f"Cannot write {path}. Its name should end in one of {', '.join(known)}.")
+        raise DBNError(
+            f"Cannot write {path}. Its name should end in {'one of ' * (not only)}{', '.join(known)}."
+        )
     if path.is_dir():
         raise DBNError(f"{path} is a folder. Give a file's name.")
 
@@ -118,6 +121,23 @@ def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[s
         names = [f"probability_{label}" for label in target.classes]
         table = pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
     _write_beside(kept, table, path)
+
+
+def export_intervals(
+    fitted: Fitted | Recommender, data: str, coverage: float, keep: Sequence[str], path: Path
+) -> None:
+    """For each target T, the columns T, T_low and T_high."""
+    if isinstance(fitted, Recommender):
+        raise DBNError("A ratings run has no intervals. Leave out --interval.")
+    kept = _kept(fitted, data, keep, path)
+    values = np.dstack(predictions_and_bounds(fitted, fitted.rows_of(data), coverage))
+    assert fitted.target is not None
+    names = [name + end for name in fitted.target.names for end in ("", "_low", "_high")]
+    table = pd.DataFrame(values.reshape(len(values), -1), columns=names)
+    if format_of(path) == ".npy":
+        write_values(table, path)
+    else:
+        _write_beside(kept, table, path)
 
 
 def export_scores(fitted: Fitted, data: str, keep: Sequence[str], path: Path) -> None:

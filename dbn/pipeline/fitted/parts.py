@@ -15,6 +15,7 @@ from torch import Generator, Tensor
 from dbn.data import Dataset, DataSettings, Encoder, Rows, TargetEncoder, as_dataset, encoder_from_dict
 from dbn.data.roles import for_new_rows
 from dbn.data.rows import joined
+from dbn.data.single import row_as_table
 from dbn.data.sources import read_dataset
 from dbn.errors import DBNError, warn
 from dbn.models import Generative
@@ -77,6 +78,7 @@ class Parts(Trained):
         """The rows, read as the training rows were. Only a file or a series is cut into windows."""
         if isinstance(data, Dataset):
             return as_dataset(data, targets)
+        data = row_as_table(data, self.encoder)
         settings, names = self.query_settings, self.target.names if self.target else None
         if not (isinstance(data, str | Path) or (targets is None and self._is_series(data))):
             settings = settings.model_copy(update={"window": None})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dbn.data import load_splits
 from dbn.data.cells import listed, with_gaps
 from dbn.data.encoders.unseen import score_rows
+from dbn.data.single import row_as_table
 from dbn.errors import DBNError, warn
 from dbn.inference.conditional import complete
 from dbn.inference.explanations import active_units, associations, unit_preferences
@@ -41,7 +42,7 @@ class Fitted(Parts):
     """What `dbn.train` and `dbn.load` return.
 
     Wherever a method takes `data`, that is a DataFrame, an array, a sparse matrix, a torch Dataset, or
-    the path of a file or folder, in the form that the training data had.
+    the path of a file or folder, in the form that the training data had. One row may be a dict or a Series.
     """
 
     def encode(self, data: Any) -> Tensor:
@@ -131,6 +132,7 @@ class Fitted(Parts):
         self.require_generative("fill gaps")
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
+        data = row_as_table(data, self.encoder)
         if not isinstance(data, pd.DataFrame) or self._is_series(data):
             data = self.dataset_of(data).inputs
         elif (gaps := self.data_settings.gaps) is not None:

@@ -23,7 +23,9 @@ def _folds(rows: int, wanted: int, in_order: bool, session: Session) -> Tensor:
     """(folds, size) positions: as many folds as it takes to hold out `wanted` rows, the last rows first."""
     size = min(max(rows // _FOLDS, 1), _WANTED_ROWS)
     count = min(math.ceil(wanted / size), rows // size)
-    order = torch.arange(rows) if in_order else torch.randperm(rows, generator=session.shared_generator("folds"))
+    order = (
+        torch.arange(rows) if in_order else torch.randperm(rows, generator=session.shared_generator("folds"))
+    )
     return order[-count * size :].view(count, size)
 
 

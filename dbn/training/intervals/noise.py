@@ -7,7 +7,7 @@ from dbn.models.intervals import Intervals, soft_steps
 
 _KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
 """In deviations from a clue's mean."""
-_STEEPNESS = 4
+_STEEPNESS = 8
 _FOLDS, _ROUNDS, _PATIENCE, _RATE = 10, 300, 20, 0.15
 _LARGEST_PULL = 4
 """One wild error may not claim a step for itself."""

@@ -15,10 +15,8 @@ from dbn.training.networks.supervised import _Prediction
 from dbn.training.plan import Plan
 from dbn.training.session import Callback, Session
 
-_UPDATES = 800
-_MOST_HASTE = 5
-_BATCH = 0.5
-_RATE = 0.5
+_UPDATES, _MOST_HASTE = 800, 5
+"""Twins aim at this many updates, but make at least a fifth of the network's."""
 
 
 class Recording(Callback):
@@ -50,7 +48,9 @@ class _Twins(nn.Module):
 
     def _product(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
         index, own = self.layers.index(layer), inputs.unflatten(0, (self.count, -1))
-        return torch.baddbmm(self.biases[index].view(self.count, 1, -1), own, self.weights[index]).flatten(0, 1)
+        return torch.baddbmm(self.biases[index].view(self.count, 1, -1), own, self.weights[index]).flatten(
+            0, 1
+        )
 
     def forward(self, inputs: Tensor, noise: Any = None, _: Any = None) -> Tensor:
         return self.run(inputs, noise, self._product)
@@ -81,13 +81,14 @@ class _StopAt(Callback):
 def _hastened(loop: Loop, count: int, kept: float) -> Plan:
     """The phase's plan in fewer and larger steps, for `count` twins that each keep that share of the rows."""
     plan = loop.plan
-    haste = min(max(plan.epochs * loop.batches / _UPDATES, 1), _MOST_HASTE)
+    haste = min(max(plan.epochs * loop.batches / _UPDATES, 1), _MOST_HASTE) if plan.adam else 1
+    # At the usual rate a short run would underfit, and the intervals would be too wide.
     # The loss is a mean over all twins' rows, which divides each one's gradient by their number.
     return replace(
         plan,
-        epochs=math.ceil(plan.epochs / haste ** (1 - _BATCH)),
-        batch_size=math.ceil(plan.batch_size * haste**_BATCH * kept),
-        learning_rate=plan.learning_rate * (haste**_RATE if plan.adam else count),
+        epochs=math.ceil(plan.epochs / math.sqrt(haste)),
+        batch_size=math.ceil(plan.batch_size * math.sqrt(haste) * kept),
+        learning_rate=plan.learning_rate * (haste if plan.adam else count),
         weight_decay=plan.weight_decay / (count * kept),
         patience=None,
     )

@@ -1,0 +1,36 @@
+"""One row that is given as a dict or a Series."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from dbn.data.cells import Lookup
+from dbn.data.encoders.base import Encoder
+from dbn.data.windows import series_name
+from dbn.errors import DBNError
+
+
+def _is_row(series: pd.Series, encoder: Encoder) -> bool:
+    """For a model of one column, a Series is that column, unless its labels name the model's inputs."""
+    names = list(encoder.spans)
+    if len(set(map(series_name, names))) > 1:
+        return True
+    if series.index.dtype.kind != "O":
+        return False
+    labels = Lookup.of(label for label in series.index if isinstance(label, str))
+    return all(labels.find(name) >= 0 for name in names)
+
+
+def row_as_table(data: Any, encoder: Encoder) -> Any:
+    """A table of one row if `data` is a single row, and else `data` itself."""
+    if not (isinstance(data, Mapping) or (isinstance(data, pd.Series) and _is_row(data, encoder))):
+        return data
+    cells = list(data.items())
+    for name, cell in cells:
+        if pd.api.types.is_list_like(cell):
+            raise DBNError(
+                f"A dict or a Series is one row, but {name!r} holds several values. Give one value for each "
+                "column, or a DataFrame for several rows."
+            )
+    return pd.DataFrame([[cell for _, cell in cells]], columns=[name for name, _ in cells])
