@@ -56,10 +56,13 @@ def use(name: str) -> Iterator[None]:
 
 def can_compile(*tensors: Tensor | None) -> bool:
     """Whether the compiled path is switched on and can take these tensors."""
+    # The switch comes first, because torch's exporter cannot say whether a tensor is empty.
+    if not _has_jit or (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) != "auto":
+        return False
     for tensor in tensors:
         if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu and tensor.numel()):
             return False
-    return _has_jit and (_chosen.get() or _checked(os.environ.get("DBN_KERNELS") or "auto")) == "auto"
+    return True
 
 
 def precision() -> str:
