@@ -58,7 +58,10 @@ class Intervals(Stored):
         """For each target, how many noise scales on either side hold this share of new rows."""
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise DBNError(f"The coverage must lie between 0 and 1, such as 0.9 for 90%, not {coverage!r}.")
-        rows, needed = self.effective_rows, math.ceil(float(coverage / (1 - coverage)) * (1 - _ROUNDING))
+        rows, needed = (
+            self.effective_rows,
+            math.ceil(float(coverage) / (1 - float(coverage)) * (1 - _ROUNDING)),
+        )
         # The new row counts as one more, which could have the largest score of all.
         if (reach := rows / (rows + 1)) < float(coverage) - _ROUNDING:
             lower = f", or ask for at most {math.floor(1000 * reach + _ROUNDING) / 1000:g}" if rows else ""

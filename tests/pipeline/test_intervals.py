@@ -75,6 +75,13 @@ def test_a_network_that_learns_its_rows_by_heart_is_not_trusted():
     assert found == pytest.approx(0.9, abs=allowance(0.9, 150, 2000))
 
 
+def test_validation_rows_make_up_for_twins_that_are_worse(monkeypatch):
+    monkeypatch.setattr(calibration, "trained_twins", lambda *_: lambda inputs: 0 * inputs[:, :1])
+    table = toy(4000).assign(b=1.0, y=lambda rows: 3 * rows.a + rows.b)
+    bounds = trained(table[:1000], {"epochs": 20}, valid_fraction=0.3).predict_interval(table[1000:])
+    assert covered(bounds, table.y[1000:]).mean() == pytest.approx(0.9, abs=allowance(0.9, 300, 3000))
+
+
 def test_the_new_row_counts_as_one_more_and_weights_count():
     def half_width(coverage, weights):
         clues = torch.zeros(19, 1)
@@ -113,9 +120,9 @@ def test_several_targets_with_gaps_and_weights_on_a_device(monkeypatch, tmp_path
 
 
 def test_windows_are_held_out_in_stretches(monkeypatch):
-    seen, cross_fitted = [], calibration.cross_fitted
+    seen, trained_twins = [], calibration.trained_twins
     monkeypatch.setattr(
-        calibration, "cross_fitted", lambda *given: seen.append(given[1]) or cross_fitted(*given)
+        calibration, "trained_twins", lambda *given: seen.append(given[1]) or trained_twins(*given)
     )
     assert trained(toy(100), window={"size": 4}).predict_interval(NEW[:10]).shape == (7, 2)
     assert (seen[0].diff() == 1).all()

@@ -51,6 +51,10 @@ def train_whole(folder):
                 [parameter.detach().flatten() for part in parts for parameter in part.parameters()]
             )
             found[f"{name} results"] = fitted.results
+        rows = torch.randn(80, 3, generator=torch.Generator().manual_seed(0))
+        data = {"train": rows, "target": -1}
+        fitted = dbn.train({"data": data, "stages": [{"finetune": {"epochs": 3}}]}, quiet=True)
+        found["intervals"] = torch.from_numpy(fitted.predict_interval(rows[:5, :2]))
         torch.save(found, folder / f"rank{ranks.rank}.pt")
 
 

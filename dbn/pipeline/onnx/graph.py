@@ -38,7 +38,7 @@ class Answer(nn.Module):
             self.output = "predictions" if fitted.classes is None else "probabilities"
         else:
             fitted.require_generative("export features")
-            self.output, network = "features", fitted.autoencoder and fitted.autoencoder.encoder
+            self.output, network = "features", fitted.autoencoder.encoder if fitted.autoencoder else None
         # In double precision, as `Network.predict` has it.
         self.network = network and copy.deepcopy(network).cpu().double()
         self.encode, self.columns = torch_encoder(encoder := fitted.encoder)

@@ -1,22 +1,34 @@
 """Gathers a network's errors on rows that it did not learn from, and makes intervals of them."""
 
 import math
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dbn.data.batches import Examples, TrainingData
 from dbn.models import Generative
 from dbn.models.intervals import Intervals, noise_clues
 from dbn.models.network import Network
 from dbn.training.intervals.noise import fit_intervals
-from dbn.training.intervals.twins import Recording, cross_fitted
+from dbn.training.intervals.twins import Recording, trained_twins
+from dbn.training.networks.supervised import ROWS_TO_SELECT_ON
 from dbn.training.session import Session
 
 _WANTED_ROWS, _MOST_ROWS = 1000, 5000
-"""With the first many, the true coverage of a 90% interval has a deviation of one point."""
+"""With 1,000 held-out rows, the true coverage of a 90% interval has a deviation of one point."""
 _FOLDS = 5
 _MOST_COLUMNS = 100
+
+
+class _Errors(NamedTuple):
+    clues: Tensor
+    sizes: Tensor
+    weights: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.weights @ self.sizes / self.weights.sum()
 
 
 def _folds(rows: int, wanted: int, in_order: bool, session: Session) -> Tensor:
@@ -49,23 +61,30 @@ def calibrate(
 
     With `in_order` a fold is a stretch of neighbouring rows, as it must be for windows that overlap.
     """
-    data, parts = data.map(Examples.labelled), []
+    data, device = data.map(Examples.labelled), generative.reference.device
+    valid, parts = data.valid, []
 
-    def add(examples: Examples, chosen: Tensor, predictions: Tensor | None = None) -> None:
+    def tried(examples: Examples, chosen: Tensor, predictor: nn.Module) -> _Errors:
         batch = examples.take(chosen)
         assert batch.target is not None
-        predictions = network.predict(generative, batch.values) if predictions is None else predictions
-        clues = noise_clues(generative.fill(batch.values), batch.values.isnan(), predictions)
+        inputs = network.inputs(generative, batch.values)
+        predictions = predictor(inputs)
+        clues = noise_clues(inputs[:, : network.n_inputs], batch.values.isnan(), predictions)
         weights = torch.ones(len(chosen)) if examples.weights is None else examples.weights.cpu()[chosen]
-        parts.append((clues.cpu(), (batch.target - predictions).cpu(), weights))
+        return _Errors(clues.cpu(), (batch.target - predictions).abs().cpu(), weights)
 
-    if data.valid:
-        add(data.valid, data.valid.inputs.subsample(_MOST_ROWS))
-    wanted = _WANTED_ROWS - len(data.valid or ())
+    if valid:
+        parts.append(tried(valid, valid.inputs.subsample(_MOST_ROWS), network))
+    wanted = _WANTED_ROWS - len(valid or ())
     if recording and wanted > 0 and len(data.train) > 1:
         folds = _folds(len(data.train), wanted, in_order, session)
-        add(data.train, folds.flatten(), cross_fitted(recording, folds, session))
-    clues, errors, weights = map(torch.cat, zip(*parts, strict=True)) if parts else [torch.zeros(0)] * 3
-    if len(errors) < 2:
-        return Intervals(network.linears[-1].out_features).to(generative.reference.device)
-    return fit_intervals(clues, _usable_clues(network), errors, weights).to(generative.reference.device)
+        twins = trained_twins(recording, folds, session)
+        parts.append(tried(data.train, folds.flatten(), twins))
+        if valid and len(valid) >= ROWS_TO_SELECT_ON:
+            # Twins have fewer rows and updates. The rows that none has learned show what that costs them.
+            theirs = tried(valid, torch.arange(len(valid)).repeat(len(folds)), twins)
+            parts[1].sizes.mul_(torch.where(theirs.mean > 0, parts[0].mean / theirs.mean, 1))
+    if sum(len(part.sizes) for part in parts) < 2:
+        return Intervals(network.linears[-1].out_features).to(device)
+    clues, sizes, weights = map(torch.cat, zip(*parts, strict=True))
+    return fit_intervals(clues, _usable_clues(network), sizes, weights).to(device)

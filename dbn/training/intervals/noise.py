@@ -31,7 +31,7 @@ def _boosted(steps: Tensor, errors: Tensor, weights: Tensor) -> tuple[Tensor, Te
     least, best_round = torch.inf, 0
     for number in range(_ROUNDS):
         ratios = errors / logs.exp()
-        loss = weights @ (logs + ratios)[fold, rows]
+        loss = float(weights @ (logs + ratios)[fold, rows])
         if not number or loss < least:
             least, best_round, best = loss, number, (weight[-1].clone(), bias[-1].clone(), logs[fold, rows])
         elif number - best_round > _PATIENCE:

@@ -94,8 +94,8 @@ def _hastened(loop: Loop, count: int, kept: float) -> Plan:
     )
 
 
-def cross_fitted(recording: Recording, folds: Tensor, session: Session) -> Tensor:
-    """The prediction of each row in `folds`, (twins, rows), by the twin that never saw its target."""
+def trained_twins(recording: Recording, folds: Tensor, session: Session) -> nn.Module:
+    """A twin for each row of `folds`, which has the positions of the examples that it never sees."""
     twins, examples = _Twins(recording.start, len(folds)), recording.phases[0][0].data
     assert isinstance(examples, Examples)
     everyone = torch.arange(len(examples))
@@ -108,4 +108,4 @@ def cross_fitted(recording: Recording, folds: Tensor, session: Session) -> Tenso
         own = replace(session, callbacks=[stop, *session.callbacks], curve_points=0)
         objective = _Prediction(twins, None, may_round=False)  # type: ignore[arg-type]
         train(loop.phase.replace("network", "intervals"), objective, shares, plan, own)
-    return twins(examples.inputs.take(folds.flatten()))
+    return twins
