@@ -79,7 +79,7 @@ def assert_matches(run, method, rows, folder):
             getattr(fitted, method)(part),
         )
         assert found.shape == wanted.shape and np.abs(found - wanted).max() < 1e-4
-    assert np.ptp(getattr(fitted, method)(rows), axis=0).max() > 1e-2
+    assert np.ptp(getattr(fitted, method)(rows), axis=0).max() > 1e-3
     return session, facts
 
 

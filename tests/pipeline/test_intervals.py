@@ -77,7 +77,7 @@ def test_a_network_that_learns_its_rows_by_heart_is_not_trusted():
 
 def test_validation_rows_make_up_for_twins_that_are_worse(monkeypatch):
     monkeypatch.setattr(calibration, "trained_twins", lambda *_: lambda inputs: 0 * inputs[:, :1])
-    table = toy(4000).assign(b=1.0, y=lambda rows: 3 * rows.a + rows.b)
+    table = toy(4000).assign(y=lambda rows: 3 * rows.a + rows.b).drop(columns="b")
     bounds = trained(table[:1000], {"epochs": 20}, valid_fraction=0.3).predict_interval(table[1000:])
     assert covered(bounds, table.y[1000:]).mean() == pytest.approx(0.9, abs=allowance(0.9, 300, 3000))
 
