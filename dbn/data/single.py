@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from scipy import sparse
 
 from dbn.data.cells import Lookup
 from dbn.data.encoders.base import Encoder
@@ -24,7 +25,9 @@ def _is_row(series: pd.Series, encoder: Encoder) -> bool:
 
 def row_as_table(data: Any, encoder: Encoder) -> Any:
     """A table of one row if `data` is a single row, and else `data` itself."""
-    if not (isinstance(data, Mapping) or (isinstance(data, pd.Series) and _is_row(data, encoder))):
+    # One of SciPy's sparse formats is a dict too.
+    is_dict = isinstance(data, Mapping) and not sparse.issparse(data)
+    if not (is_dict or (isinstance(data, pd.Series) and _is_row(data, encoder))):
         return data
     cells = list(data.items())
     for name, cell in cells:

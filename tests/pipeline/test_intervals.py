@@ -75,8 +75,14 @@ def test_a_network_that_learns_its_rows_by_heart_is_not_trusted():
     assert found == pytest.approx(0.9, abs=allowance(0.9, 150, 2000))
 
 
-def test_validation_rows_make_up_for_twins_that_are_worse(monkeypatch):
-    monkeypatch.setattr(calibration, "trained_twins", lambda *_: lambda inputs: 0 * inputs[:, :1])
+@pytest.mark.parametrize("kept", [0, 1], ids=["far worse", "a little worse"])
+def test_validation_rows_make_up_for_twins_that_are_worse(kept, monkeypatch):
+    def twins(recording, *_):
+        network = recording.phases[0][0].model.network
+        # The second term is as good as noise, and makes the errors about 1.4 times as large.
+        return lambda inputs: kept * (network(inputs) + 0.42 * (1000 * inputs[:, :1]).sin())
+
+    monkeypatch.setattr(calibration, "trained_twins", twins)
     table = toy(4000).assign(y=lambda rows: 3 * rows.a + rows.b).drop(columns="b")
     bounds = trained(table[:1000], {"epochs": 20}, valid_fraction=0.3).predict_interval(table[1000:])
     assert covered(bounds, table.y[1000:]).mean() == pytest.approx(0.9, abs=allowance(0.9, 300, 3000))

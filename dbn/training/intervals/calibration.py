@@ -19,6 +19,8 @@ _WANTED_ROWS, _MOST_ROWS = 1000, 5000
 """With 1,000 held-out rows, the true coverage of a 90% interval has a deviation of one point."""
 _FOLDS = 5
 _MOST_COLUMNS = 100
+_MOST_UNLIKE = 1.5
+"""Twins whose errors differ from the network's by more than this factor also err on other rows."""
 
 
 class _Errors(NamedTuple):
@@ -83,7 +85,9 @@ def calibrate(
         if valid and len(valid) >= ROWS_TO_SELECT_ON:
             # Twins have fewer rows and updates. The rows that none has learned show what that costs them.
             theirs = tried(valid, torch.arange(len(valid)).repeat(len(folds)), twins)
-            parts[1].sizes.mul_(torch.where(theirs.mean > 0, parts[0].mean / theirs.mean, 1))
+            parts[1].sizes.mul_(ratio := parts[0].mean / theirs.mean)
+            if not (ratio.log().abs() < math.log(_MOST_UNLIKE)).all():
+                parts.pop()
     if sum(len(part.sizes) for part in parts) < 2:
         return Intervals(network.linears[-1].out_features).to(device)
     clues, sizes, weights = map(torch.cat, zip(*parts, strict=True))
