@@ -167,3 +167,8 @@ class DBNRegressor(RegressorMixin, _Finetuned):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows that have all their targets."""
         return _labelled_score(r2_score, _quantities(y), self.predict(X), sample_weight)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Bounds that hold this share of new targets: (rows, 2), or (rows, targets, 2) for several."""
+        rows = self._inputs(X)
+        return self.fitted_.predict_interval(rows, coverage)

@@ -15,10 +15,12 @@ from torch import Generator, Tensor
 from dbn.data import Dataset, DataSettings, Encoder, Rows, TargetEncoder, as_dataset, encoder_from_dict
 from dbn.data.roles import for_new_rows
 from dbn.data.rows import joined
+from dbn.data.single import row_as_table
 from dbn.data.sources import read_dataset
 from dbn.errors import DBNError, warn
 from dbn.models import Generative
 from dbn.models.autoencoder import Autoencoder
+from dbn.models.intervals import Intervals
 from dbn.models.network import Network
 from dbn.models.stored import Stored, rebuild, write_parts
 from dbn.modes import plain_modes
@@ -26,7 +28,7 @@ from dbn.pipeline.fitted.base import Trained
 from dbn.pipeline.fitted.encoding import encoded_rows
 from dbn.randomness import given_or_fresh, seeded
 
-_PARTS = ("model", "network", "scratch_network", "autoencoder")
+_PARTS = ("model", "network", "scratch_network", "autoencoder", "intervals")
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +42,7 @@ class Parts(Trained):
     network: Network | None = None
     scratch_network: Network | None = None
     autoencoder: Autoencoder | None = None
+    intervals: Intervals | None = None
     has_new_labels: bool = False
     """Whether label units were added to an inherited model, and have not been trained yet."""
 
@@ -75,6 +78,7 @@ class Parts(Trained):
         """The rows, read as the training rows were. Only a file or a series is cut into windows."""
         if isinstance(data, Dataset):
             return as_dataset(data, targets)
+        data = row_as_table(data, self.encoder)
         settings, names = self.query_settings, self.target.names if self.target else None
         if not (isinstance(data, str | Path) or (targets is None and self._is_series(data))):
             settings = settings.model_copy(update={"window": None})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dbn.data import load_splits
 from dbn.data.cells import listed, with_gaps
 from dbn.data.encoders.unseen import score_rows
+from dbn.data.single import row_as_table
 from dbn.errors import DBNError, warn
 from dbn.inference.conditional import complete
 from dbn.inference.explanations import active_units, associations, unit_preferences
@@ -19,6 +20,7 @@ from dbn.inference.scores import row_scores
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
+from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.parts import Parts
 from dbn.settings import Auto, Count, Settings
 from dbn.training.settings import SamplerName
@@ -40,7 +42,7 @@ class Fitted(Parts):
     """What `dbn.train` and `dbn.load` return.
 
     Wherever a method takes `data`, that is a DataFrame, an array, a sparse matrix, a torch Dataset, or
-    the path of a file or folder, in the form that the training data had.
+    the path of a file or folder, in the form that the training data had. One row may be a dict or a Series.
     """
 
     def encode(self, data: Any) -> Tensor:
@@ -67,6 +69,14 @@ class Fitted(Parts):
         assert self.target is not None
         predictions = self.target.decode(outputs)
         return predictions[:, 0] if predictions.shape[1:] == (1,) else predictions
+
+    def predict_interval(self, data: Any, coverage: float = 0.9) -> np.ndarray:
+        """Lower and upper bounds that hold this share of new rows' targets, wider where the noise is.
+
+        They are in the targets' own units: (rows, 2), or (rows, targets, 2) for several.
+        """
+        bounds = predictions_and_bounds(self, self.rows_of(data), coverage)[1]
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     def predict_proba(self, data: Any) -> np.ndarray:
         """The probability of each of `classes`, as (rows, classes)."""
@@ -122,6 +132,7 @@ class Fitted(Parts):
         self.require_generative("fill gaps")
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
+        data = row_as_table(data, self.encoder)
         if not isinstance(data, pd.DataFrame) or self._is_series(data):
             data = self.dataset_of(data).inputs
         elif (gaps := self.data_settings.gaps) is not None:
