@@ -10,7 +10,7 @@ from dbn.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dbn.errors import DBNError, DBNWarning
-    from dbn.estimators import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
+    from dbn.estimators import DBNClassifier, DBNImputer, DBNOutlierDetector, DBNRegressor, DBNTransformer
     from dbn.inference.estimate import Estimate
     from dbn.inference.likelihood import log_likelihood, log_partition
     from dbn.models import DBM, DBN, RBM
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "errors": ("DBNError", "DBNWarning"),
-    "estimators": ("DBNClassifier", "DBNImputer", "DBNRegressor", "DBNTransformer"),
+    "estimators": ("DBNClassifier", "DBNImputer", "DBNOutlierDetector", "DBNRegressor", "DBNTransformer"),
     "inference.estimate": ("Estimate",),
     "inference.likelihood": ("log_likelihood", "log_partition"),
     "models": ("DBM", "DBN", "RBM"),
@@ -41,6 +41,7 @@ __all__ = [
     "DBNClassifier",
     "DBNError",
     "DBNImputer",
+    "DBNOutlierDetector",
     "DBNRegressor",
     "DBNTransformer",
     "DBNWarning",

@@ -89,15 +89,22 @@ def transform(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
+@click.option(
+    "--explain",
+    type=click.IntRange(0),
+    default=0,
+    metavar="K",
+    help="Name the K oddest columns of each row, and the values expected there.",
+)
 @_keep_option
-def score(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]) -> None:
+def score(run: str, data: str, out: Path, device: str, keep: tuple[str, ...], explain: int) -> None:
     """Score each row; low scores mark outliers.
 
     The score is the row's log-probability, or a bound on it, up to one constant.
     """
     from dbn.pipeline.exports import export_scores
 
-    export_scores(open_run(run, device, out, data), data, keep, out)
+    export_scores(open_run(run, device, out, data), data, explain, keep, out)
 
 
 @_on_data(f"A {_TABLES} table, or .npy")
@@ -115,7 +122,10 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
 @click.command()
 @click.argument("run")
 @click.option("-n", type=click.IntRange(1), default=100, show_default=True, help="The number of samples.")
-@click.option("--label", help="Clamp the label units to this class.")
+@click.option("--label", help="Draw rows of this class.")
+@click.option(
+    "--given", multiple=True, metavar="COLUMN=VALUE", help="Hold a column fixed. Repeat it for more."
+)
 @click.option(
     "--steps", type=click.IntRange(1), help="Gibbs sweeps for each sample. By default as in the run."
 )
@@ -125,7 +135,14 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
 @click.option("--out", required=True, type=output_path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
 @device_option
 def sample(
-    run: str, n: int, label: str | None, seed: int | None, out: Path, device: str, **chain: Any
+    run: str,
+    n: int,
+    label: str | None,
+    given: tuple[str, ...],
+    seed: int | None,
+    out: Path,
+    device: str,
+    **chain: Any,
 ) -> None:
     """Draw new rows from the model.
 
@@ -134,7 +151,12 @@ def sample(
     """
     from dbn.pipeline.exports import export_samples
 
-    export_samples(open_run(run, device, out, None), n, label, seed, chain, out)
+    held = {name.strip(): value for name, _, value in (entry.partition("=") for entry in given)}
+    if len(held) < len(given) or not all(held.values()):
+        raise DBNError(
+            "Each --given should be COLUMN=VALUE for another column, such as --given island=Dream."
+        )
+    export_samples(open_run(run, device, out, None), n, label, held, seed, chain, out)
 
 
 @click.command()

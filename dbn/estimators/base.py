@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,9 @@ from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.health import unit_health
 from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import build_config
+from dbn.pipeline.fitted.evaluation import check_samples
 from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.fitted.sampling import encoded_samples
 from dbn.pipeline.tasks.rows import RowsTask
 from dbn.randomness import subsample
 from dbn.training.session import Callback, Session
@@ -60,6 +62,7 @@ class DBNEstimator(BaseEstimator):
     device: str = "auto"
     random_state: int | np.random.RandomState | None = 0
     fitted_: Fitted = field(init=False)
+    _uses_features: ClassVar[bool] = True
 
     def set_params(self, **params: Any) -> Self:
         """It also takes single settings of a stage, as in `pretrain__weight_decay=0.01`."""
@@ -142,6 +145,7 @@ class DBNEstimator(BaseEstimator):
         start: Fitted | None = None,
         stream: int = 0,
         callbacks: Sequence[Callback] = (),
+        model: Mapping[str, Any] = {},
         **data: Any,
     ) -> None:
         """Run the stages in `entries`, with the keywords as `data` settings.
@@ -154,7 +158,7 @@ class DBNEstimator(BaseEstimator):
             "seed": self._seed(),
             "device": self.device,
             "data": defaults | data,
-            "model": {"hidden": self.hidden_layer_sizes, "visible": self.visible},
+            "model": {"hidden": self.hidden_layer_sizes, "visible": self.visible} | dict(model),
             "stages": entries,
         }
         config = build_config(as_yaml_gives(raw))
@@ -162,21 +166,29 @@ class DBNEstimator(BaseEstimator):
             review(dataset, config.data)
         seed = config.seed + stream
         session = Session(seed, choose_device(config.device), curve_points=0)
-        self.fitted_ = RowsTask(config, session, split_dataset(dataset, config.data, seed=seed), start).run(
-            callbacks
-        )
+        task = RowsTask(config, session, split_dataset(dataset, config.data, seed=seed), start)
+        self.fitted_ = task.run(callbacks)
         messages = [] if start else list(self.fitted_.encoder.notices)
-        if self.fitted_.is_generative and not stream:
+        if self.fitted_.is_generative and not stream and (self._uses_features or not self.fitted_.table):
             messages += self._health_warnings(dataset)
         for message in messages:
             warn(message)
+        if self.fitted_.table:
+            check_samples(self.fitted_, task.splits.train, encoded_samples(self.fitted_, _HEALTH_ROWS, seed))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
         rows = self._inputs(X)
         return self.fitted_.score_samples(rows)
 
-    def sample(self, n: int = 1, *, steps: int | None = None, seed: int | None = None) -> Any:
-        """`n` new rows in the original columns and units, each from its own chain of `steps` sweeps."""
+    def sample(
+        self,
+        n: int = 1,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """`n` new rows in the original columns and units. `given` holds any columns at a value."""
         check_is_fitted(self)
-        return self.fitted_.sample(n, steps=steps, seed=seed)
+        return self.fitted_.sample(n, given=given, steps=steps, seed=seed)

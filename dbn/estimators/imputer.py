@@ -22,6 +22,8 @@ class DBNImputer(OneToOneFeatureMixin, TransformerMixin, DBNEstimator):
     False
     """
 
+    _uses_features = False
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._fit(as_dataset(self._inputs(X, reset=True), weights=sample_weight), [self._pretrain_stage()])
         return self

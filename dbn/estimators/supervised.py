@@ -57,7 +57,16 @@ class _Finetuned(DBNEstimator):
         if y is None:
             raise DBNError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
-    def _fit_target(self, rows: Any, y: np.ndarray, sample_weight: Any, task: str, **changes: Any) -> None:
+    def _fit_target(
+        self, rows: Any, y: np.ndarray, given: Any, sample_weight: Any, task: str, **changes: Any
+    ) -> None:
+        """`y` is the checked form of the `given` target, whose names `sample` will take."""
+        targets = as_targets(y)
+        if (
+            isinstance(given, pd.Series | pd.DataFrame)
+            and len(names := as_targets(given).columns) == targets.shape[1]
+        ):
+            targets.columns = names
         settings = {name: getattr(self, name) for name in ("batch_size", "learning_rate", "dropout")}
         entries = [] if self.pretrain_epochs == 0 else [self._pretrain_stage()]
         entries += [
@@ -68,7 +77,7 @@ class _Finetuned(DBNEstimator):
             data["valid_fraction"] = self.valid_fraction
         elif (~pd.isna(y)).reshape(len(y), -1).all(1).sum() * VALID_FRACTION >= ROWS_TO_SELECT_ON:
             data["valid_fraction"] = VALID_FRACTION
-        self._fit(as_dataset(rows, y, sample_weight), entries, **data)
+        self._fit(as_dataset(rows, targets, sample_weight), entries, **data)
 
     def predict(self, X: Any) -> np.ndarray:
         """The original labels, or the targets in their own units."""
@@ -119,7 +128,7 @@ class DBNClassifier(ClassifierMixin, _Finetuned):
         if not any(isinstance(label, str) for label in known):
             check_classification_targets(known)
         weights = "none" if self.class_weight is None else self.class_weight
-        self._fit_target(rows, labels, sample_weight, "classification", class_weight=weights)
+        self._fit_target(rows, labels, y, sample_weight, "classification", class_weight=weights)
         self.classes_ = self.fitted_.classes
         return self
 

@@ -1,5 +1,6 @@
 """A stack of RBMs as a scikit-learn transformer."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -69,7 +70,9 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstim
         seen = len(dataset) + (self.n_samples_seen_ if start else 0)
         stage = self._pretrain_stage(epochs=1, schedule="constant", weight_decay=PRIOR / seen)
         self._continuation = self._continuation if start else Continuation()
-        self._fit(dataset, [stage], start=start, stream=seen, callbacks=[self._continuation])
+        self._fit(
+            dataset, [stage], start=start, stream=seen, callbacks=[self._continuation], model={"table": False}
+        )
         self.n_samples_seen_ = seen
         return self
 
@@ -81,10 +84,12 @@ class DBNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DBNEstim
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows in nats, or a lower bound on it, for a search without labels.
 
-        Unlike `score_samples` it includes log Z, so different models can be compared by it.
+        Unlike `score_samples` it includes log Z, so different models can be compared by it. It is that of the
+        stack, whose settings a search varies, and never of the table model.
         """
         dataset = as_dataset(self._inputs(X), weights=sample_weight)
-        results = self.fitted_.evaluate(dataset, temperatures=_SCORE_TEMPERATURES, reverse_rows=0)
+        stack = replace(self.fitted_, table=None)
+        results = stack.evaluate(dataset, temperatures=_SCORE_TEMPERATURES, reverse_rows=0, samples=False)
         if "no_likelihood" in results:
             raise DBNError(results["no_likelihood"])
         return results["log_likelihood"]["value"]

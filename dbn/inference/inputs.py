@@ -3,7 +3,6 @@
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,7 +42,6 @@ def exactly(rows: Tensor, count: int) -> Tensor:
 def checked_rows(model: Model, visible: Any, units: Units | None = None) -> Tensor:
     """Rows that the model's visible units can take, in its dtype. NaN passes where it has a meaning."""
     units = units or model.layer_units[0]
-    visible = np.ma.filled(visible.astype(float), np.nan) if np.ma.isMaskedArray(visible) else visible
     rows = as_rows(visible, units.size, model.reference).detach()
     if not len(rows):
         raise DBNError("There are no rows. Give at least one.")

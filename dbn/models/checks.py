@@ -28,6 +28,7 @@ def as_rows(values: Any, width: int, like: Tensor, what: str = "visible") -> Ten
     """`values` as a (rows, width) tensor with the dtype and device of `like`."""
     if not isinstance(values, Tensor):
         try:
+            values = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
             # A fresh array, as torch takes no data frame, reversed view or read-only array.
             values = torch.from_numpy(np.array(values, np.float64 if like.itemsize == 8 else np.float32))
         except (TypeError, ValueError) as error:

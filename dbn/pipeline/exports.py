@@ -20,7 +20,8 @@ from dbn.files import atomically
 from dbn.inference.animation import chain_frames
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.recommender import Recommender
-from dbn.pipeline.fitted.rows import Fitted, SampleSettings
+from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.fitted.sampling import SampleSettings, label_index, sample_encoded
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
@@ -141,12 +142,21 @@ def export_intervals(
         _write_beside(kept, table, path)
 
 
-def export_scores(fitted: Fitted, data: str, keep: Sequence[str], path: Path) -> None:
-    kept, scores = _kept(fitted, data, keep, path), fitted.score_samples(data)
+def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path: Path) -> None:
+    """With `odd`, also so many columns that make each row odd, each with the value that was expected."""
+    if odd and format_of(path) == ".npy":
+        raise DBNError(
+            f"--explain writes names of columns, which {path.name} cannot hold. Write a .csv file."
+        )
+    kept, table = _kept(fitted, data, keep, path), pd.DataFrame({"score": fitted.score_samples(data)})
+    if odd:
+        cells = fitted.odd_columns(data, top=odd).set_index("row")
+        for rank, own in cells.groupby(cells.groupby("row").cumcount().to_numpy() + 1):
+            table[[f"odd_{rank}", f"expected_{rank}"]] = own[["column", "expected"]]
     if format_of(path) == ".npy":
-        write_values(scores, path)
+        write_values(table["score"].to_numpy(), path)
     else:
-        _write_beside(kept, pd.DataFrame({"score": scores}), path)
+        _write_beside(kept, table, path)
 
 
 def _as_typed(
@@ -187,24 +197,34 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
 
 
 def export_samples(
-    fitted: Fitted, n: int, label: Any, seed: int | None, chain: dict[str, Any], path: Path
+    fitted: Fitted,
+    n: int,
+    label: Any,
+    given: dict[str, str],
+    seed: int | None,
+    chain: dict[str, Any],
+    path: Path,
 ) -> None:
     kind, shape = format_of(path), fitted.encoder.image_shape
     if kind not in (".png", ".gif"):
-        write_values(fitted.sample(n, label=label, seed=seed, **chain), path)
+        write_values(fitted.sample(n, label=label, given=given, seed=seed, **chain), path)
         return
     if shape is None:
         raise DBNError(
             f"This model's rows are not images, so they cannot go in {path.name}. Write a .csv file."
         )
+    if given:
+        raise DBNError("Pictures cannot be drawn with --given. Use --label, or write an .npy file.")
     if n > _MOST_PICTURES:
         raise DBNError(f"A picture holds at most {_MOST_PICTURES:,} samples. Write an .npy file.")
     from dbn.report.pictures import write_animation, write_grid
 
     if kind == ".png":
-        write_grid(fitted.encoder.decode(fitted.sample_encoded(n, label, True, seed, **chain)), shape, path)
+        write_grid(fitted.encoder.decode(sample_encoded(fitted, n, label, True, seed, **chain)), shape, path)
         return
     fitted.require_generative("sample")
     steps = SampleSettings(**fitted.stage_settings("sample", **chain)).steps
-    frames = chain_frames(fitted.model, n, steps, fitted.label_index(label), fitted.generator(seed, "sample"))
+    frames = chain_frames(
+        fitted.model, n, steps, label_index(fitted, label), fitted.generator(seed, "sample")
+    )
     write_animation([fitted.encoder.decode(frame) for frame in frames], shape, path)

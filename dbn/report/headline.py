@@ -28,6 +28,17 @@ def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
     yield f"Binarisation: {estimate.get('binarization', 'none, the data is real-valued')}."
 
 
+def _sample_notes(scores: dict[str, Any]) -> Iterator[str]:
+    yield f"How well boosted trees tell samples from {counted(scores['rows'], 'real row')}: 0.5 is not at all."
+    yield (
+        f"On average, marginals differ by {scores['marginal_distance']:.3f} and correlations by "
+        f"{scores['correlation_error']:.3f}. Nearest-neighbour accuracy is {scores['neighbour_accuracy']:.2f}."
+    )
+    if "leakage" in scores:
+        yield f"Leakage is {scores['leakage']:.2f}; far above 0, samples cling to the training rows."
+    yield "None of this is a guarantee of privacy."
+
+
 def cards(results: dict[str, Any]) -> Iterator[Card]:
     split = SPLITS[results["split"]].capitalize()
     seen = ["The model was trained on these rows, so this flatters it."] * (results["split"] == "train")
@@ -52,6 +63,8 @@ def cards(results: dict[str, Any]) -> Iterator[Card]:
         if estimate := results.get(key):
             figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate)
             yield Card(f"{split} log-likelihood{whose}", figure, [*_likelihood_notes(estimate), *seen])
+    if samples := results.get("samples"):
+        yield Card(f"{split} judge's AUC", f"{samples['judge_auc']:.2f}", [*_sample_notes(samples), *seen])
     if "no_likelihood" in results:
         yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])
 

@@ -62,6 +62,7 @@ class _Layout:
         # Categorical columns come last, so each of the others sits at its own unit.
         scalars = [column for column in self.columns if column.kind != "categorical"]
         self.scalars = len(scalars)
+        self.binary = np.flatnonzero([column.kind == "binary" for column in scalars])
         self.trials = max(column.trials for column in self.columns)
         self.offset = np.array([column.offset for column in scalars])
         self.scale = np.array([column.scale for column in scalars])
@@ -85,6 +86,14 @@ class _Layout:
         values[:, self.bent] = np.sinh(np.clip(values[:, self.bent], -300, 300)) * self.width + self.centre
         return values
 
+    def cells(self, encoded: np.ndarray) -> np.ndarray:
+        cells = np.empty((len(encoded), len(self.columns)))
+        cells[:, : self.scalars], cells[:, self.binary] = self.unscaled(encoded), encoded[:, self.binary]
+        for place in range(self.scalars, len(self.columns)):
+            group = encoded[:, self.starts[place] : self.starts[place + 1]]
+            cells[:, place] = np.where(np.isnan(group).any(axis=1), np.nan, group.argmax(axis=1))
+        return cells
+
     def encoded(self, numbers: np.ndarray) -> np.ndarray:
         units = np.zeros((len(numbers), self.starts[-1]), dtype=np.float32)
         units[:, : self.scalars] = np.clip(self.scaled(numbers), self.low, self.high)
@@ -96,7 +105,11 @@ class _Layout:
 
 @dataclass(eq=False)
 class TableEncoder(Encoder):
-    """Encodes tables, whose columns are matched by name, and matrices, whose columns are matched by place."""
+    """Encodes tables, whose columns are matched by name, and matrices, whose columns are matched by place.
+
+    Between the two forms lie *cells*: a float64 for each of the `used` columns, which is a number in its own
+    units, the code of a level, or NaN.
+    """
 
     stored_as = "table"
     columns: list[Column]
@@ -105,6 +118,10 @@ class TableEncoder(Encoder):
     @cached_property
     def _layout(self) -> _Layout:
         return _Layout(self.columns)
+
+    @property
+    def used(self) -> list[Column]:
+        return self._layout.columns
 
     @property
     def width(self) -> int:
@@ -242,36 +259,47 @@ class TableEncoder(Encoder):
                 *far_outside(scaled[:, shares]), subject, extent, f"0..{layout.scale[worst]:g}"
             )
 
+    def exact_cells(self, inputs: Any) -> np.ndarray:
+        layout, cells = self._layout, self._numbers(self._as_table(as_inputs(inputs)), _Warnings())
+        cells[:, layout.binary] = layout.scaled(cells)[:, layout.binary].clip(0, 1).round()
+        return cells
+
+    def cells(self, encoded: Tensor) -> np.ndarray:
+        return self._layout.cells(self._as_numbers(encoded))
+
     def decode(self, encoded: Tensor, *, drawn: bool = False) -> Any:
-        table = self._decoded(encoded, drawn)
+        return self.decode_cells(self.cells(encoded), drawn=drawn)
+
+    def decode_cells(self, cells: np.ndarray, *, drawn: bool) -> Any:
+        table = self._decoded(cells, drawn)
         if self.is_table:
             return table
         rows = table.reindex(columns=[column.name for column in self.columns]).to_numpy(copy=True)
         return rows.astype(float) if rows.dtype.kind == "i" else rows
 
-    def _decoded(self, encoded: Tensor, drawn: bool) -> pd.DataFrame:
+    def _decoded(self, values: np.ndarray, drawn: bool) -> pd.DataFrame:
         """Columns that were left out for any reason but being constant have no values to give back."""
-        values, layout = self._as_numbers(encoded), self._layout
-        numbers = layout.unscaled(values)
         decoded = {
             c.name: pd.Series(c.levels).iloc[[0] * len(values)] for c in self.columns if c.kind == "constant"
         }
-        for place, column in enumerate(layout.columns):
-            units = values[:, layout.starts[place] : layout.starts[place + 1]]
+        for column, own in zip(self.used, values.T, strict=True):
             if column.by_level or (column.levels and self.is_table):
-                codes = units.argmax(axis=1) if column.kind == "categorical" else (units[:, 0] > 0.5) * 1
-                cells = pd.Series(column.levels).iloc[codes]
-                gaps = np.isnan(units).any(axis=1)
-                decoded[column.name] = cells.mask(gaps) if gaps.any() else cells
+                codes = np.nan_to_num(own) if column.kind == "categorical" else own > 0.5
+                cells = pd.Series(column.levels).iloc[codes.astype(int)]
+                decoded[column.name] = cells.mask(np.isnan(own)) if np.isnan(own).any() else cells
             else:
-                cells = pd.Series(numbers[:, place].clip(0 if column.nonnegative else -np.inf))
+                own = own * column.scale + column.offset if column.kind == "binary" else own
+                cells = pd.Series(own.clip(0 if column.nonnegative else -np.inf))
                 is_whole = drawn and column.whole and (cells.abs() < LARGEST_WHOLE).all()
                 decoded[column.name] = cells.round().astype(np.int64) if is_whole else cells
         names = [column.name for column in self.columns if column.name in decoded]
         return pd.DataFrame({name: decoded[name].reset_index(drop=True) for name in names})
 
     def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
-        table, guesses = self._as_table(as_inputs(inputs)).copy(), self._decoded(encoded, drawn)
+        return self.fill_cells(inputs, self.cells(encoded), drawn=drawn)
+
+    def fill_cells(self, inputs: Any, values: np.ndarray, *, drawn: bool) -> Any:
+        table, guesses = self._as_table(as_inputs(inputs)).copy(), self._decoded(values, drawn)
         places = self._locate(table)
         for position, (_, gaps) in self._read(table, _Warnings()).items():
             if gaps.any():

@@ -46,6 +46,14 @@ class TargetEncoder:
         one_hot[codes < 0] = np.nan
         return torch.from_numpy(one_hot)
 
+    def cells(self, targets: Any) -> np.ndarray:
+        """(rows, names): each quantity as it is, or the position of each class. NaN is unknown."""
+        table = self._aligned(as_targets(targets))
+        if self.classes is None:
+            return _quantities(table)
+        codes = self._codes(table.iloc[:, 0])[0][:, None]
+        return np.where(codes < 0, np.nan, codes)
+
     def with_unseen(self, targets: Any) -> "TargetEncoder":
         """For measuring errors: an encoder whose classes end with those that no training row had."""
         if self.classes is None:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 
-
 class ColumnMaps(nn.Module):
     """A number x becomes (asinh((x − centre) / width) − mean) / deviation. A large width keeps it linear."""
 

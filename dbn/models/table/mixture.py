@@ -75,7 +75,9 @@ class Mixture:
         for count in counts.unique().tolist():
             cost = max(groups * (self.reals + count**2 + 1), copies * (rows.shape[1] + count**2))
             for chosen in (counts == count).nonzero()[:, 0].split(max(1, _CHUNK_VALUES // cost)):
-                yield self._posterior(rows[chosen], chosen, gaps[chosen].nonzero()[:, 1].view(len(chosen), -1))
+                yield self._posterior(
+                    rows[chosen], chosen, gaps[chosen].nonzero()[:, 1].view(len(chosen), -1)
+                )
 
     def _posterior(self, rows: Tensor, chosen: Tensor, places: Tensor) -> Posterior:
         away = (rows[None, :, : self.reals] - self.centre[:, None]).nan_to_num_()
@@ -133,7 +135,9 @@ class Mixture:
         known = row[self.reals :]
         log_chance = torch.where(known.isnan(), self.log_chance, known.log())
         covariance = torch.cholesky_inverse(part.root[0])
-        return Mixture(part.log_joint[0].log_softmax(0), part.mean[0], covariance, log_chance, self.categories)
+        return Mixture(
+            part.log_joint[0].log_softmax(0), part.mean[0], covariance, log_chance, self.categories
+        )
 
     def sample(self, count: int, generator: Generator) -> Tensor:
         noise = Noise.fresh(self, (count, 1), generator)
@@ -162,7 +166,9 @@ class Noise:
         def draw(kind: object, *more: int) -> Tensor:
             return kind(*shape, *more, generator=generator, dtype=torch.float64)  # type: ignore[operator]
 
-        return cls(draw(torch.rand), draw(torch.randn, mixture.reals), draw(torch.rand, len(mixture.categories)))
+        return cls(
+            draw(torch.rand), draw(torch.randn, mixture.reals), draw(torch.rand, len(mixture.categories))
+        )
 
     @classmethod
     def even(cls, mixture: Mixture, draws: int, generator: Generator) -> "Noise":

@@ -54,8 +54,10 @@ class TableModel(Stored):
     name = "table"
     log_partition: Tensor
 
-    def __init__(self, levels: Sequence[int], groups: int, hidden: int) -> None:
+    def __init__(self, levels: Sequence[int], groups: int, hidden: int, target: Any = None) -> None:
         super().__init__()
+        self.target = target
+        """Plain data about the last columns, if they are a run's target."""
         self.columns = ColumnMaps(levels)
         reals, one_hot = len(self.columns.real), sum(levels)
         self.marginals, self.hidden = Marginals(reals), HiddenUnits(reals + one_hot, hidden)
@@ -64,15 +66,18 @@ class TableModel(Stored):
         self.register_buffer("log_partition", torch.zeros(2, dtype=torch.float64))  # With its standard error.
 
     def spec(self) -> dict[str, Any]:
-        return {"levels": self.columns.levels, "groups": len(self.mixture.centre), "hidden": self.hidden.size}
+        sizes = {"groups": len(self.mixture.centre), "hidden": self.hidden.size}
+        return sizes | {"levels": self.columns.levels, "target": self.target}
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "TableModel":
-        return cls(spec["levels"], spec["groups"], spec["hidden"])
+        return cls(spec["levels"], spec["groups"], spec["hidden"], spec["target"])
 
     @property
     def mixture(self) -> Mixture:
-        return Mixture(**{name: self.get_buffer(name) for name in TENSORS}, categories=self.columns.categories)
+        return Mixture(
+            **{name: self.get_buffer(name) for name in TENSORS}, categories=self.columns.categories
+        )
 
     def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """For some rows at a time: their positions, their log-density under the mixture, draws of their gaps,
@@ -122,7 +127,10 @@ class TableModel(Stored):
     def sample_rows(self, count: int, row: Tensor, generator: Generator) -> Tensor:
         """`count` draws of the gaps in one mapped row."""
         mixture, reals = self.mixture.given(row), len(self.columns.real)
-        is_free, spare = row.isnan() | (torch.arange(len(row)) >= reals), _PROPOSALS if self.hidden.size else 1
+        is_free, spare = (
+            row.isnan() | (torch.arange(len(row)) >= reals),
+            _PROPOSALS if self.hidden.size else 1,
+        )
         most, parts = max(1, _CHUNK_VALUES // (spare * max(len(row), self.hidden.size))), []
         for size in [min(most, count - start) for start in range(0, count, most)]:
             # A few rows get more proposals each, since only a large pool shows the weights' true spread.

@@ -9,17 +9,21 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.data import Dataset, Rows, TargetEncoder
-from dbn.errors import DBNError, warn
+from dbn.data.encoders.table import TableEncoder
+from dbn.errors import DBNError, caught_warnings, warn
+from dbn.inference.fidelity import FEWEST_ROWS, sample_scores, unlikeness
 from dbn.inference.likelihood import estimate_likelihood
 from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBN
 from dbn.pipeline.fitted.parts import Parts
+from dbn.pipeline.fitted.sampling import encoded_samples
 from dbn.randomness import subsample
 from dbn.ranks import ALONE, Ranks
-from dbn.settings import Count
+from dbn.settings import Auto, Count
 from dbn.training.session import Record
 
 _MOST_LIKELIHOOD_VALUES = 2**25
+_SCORED_SAMPLES, _MOST_SCORED_UNITS = 1000, 250
 NO_FIRST_RBM = "evaluate.first_rbm needs a stack of two or more RBMs, before any updown or dbm stage."
 
 
@@ -30,6 +34,9 @@ class EvaluateSettings(LikelihoodSettings):
     """Whether to work out the log-likelihood, which is the slow part."""
     likelihood_rows: Count = 10_000
     """The most rows that the log-likelihood is averaged over."""
+    samples: bool | Auto = "auto"
+    """Whether to [score samples](tables.md#how-good-the-samples-are) against these rows. `auto` does so for
+    tables, unless `likelihood` is false."""
     first_rbm: bool = False
     """Also give the likelihood of a deep belief network's first RBM alone, before any up-down."""
 
@@ -98,8 +105,14 @@ def _likelihoods(
             raise DBNError(NO_FIRST_RBM)
         models["first_rbm_log_likelihood"] = model.directed[0].to_rbm()
     results: dict[str, Any] = {}
+    incomplete = int(values.isnan().any(1).sum())
+    counts = {"rows": count} | ({"incomplete_rows": incomplete} if incomplete else {})
     for key, subject in models.items():
         own = settings if subject is model else settings.model_copy(update={"method": "auto"})
+        table = fitted.table_queries if subject is model and settings.method == "auto" else None
+        if table:
+            results[key] = table.likelihood(values, weights).to_dict() | counts
+            continue
         try:
             estimate = estimate_likelihood(subject, values, own, stream, ranks, weights)
         except DBNError as error:
@@ -110,17 +123,45 @@ def _likelihoods(
         estimate = replace(estimate, value=estimate.value + shift, reverse=reverse)
         if fitted.data_settings.binarize == "threshold":
             estimate = replace(estimate, binarization="thresholded at 0.5")
-        results[key] = estimate.to_dict() | {"rows": count}
+        results[key] = estimate.to_dict() | counts
         for doubt in estimate.doubts:
             warn(doubt)
-        if incomplete := int(values.isnan().any(1).sum()):
-            results[key]["incomplete_rows"] = incomplete
     return results
+
+
+def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
+    """Drawn by their weights, if they have any."""
+    chosen = subsample(len(dataset), _SCORED_SAMPLES).numpy()
+    if dataset.weights is not None:
+        chosen = np.random.default_rng(0).choice(
+            len(dataset), len(chosen), p=dataset.weights / dataset.weights.sum()
+        )
+    with caught_warnings(silent=True):
+        return fitted.rows_of(dataset.subset(chosen)).tensor().cpu()
+
+
+def check_samples(fitted: Parts, train: Dataset, drawn: Tensor) -> None:
+    if warning := unlikeness(_some_rows(fitted, train), drawn.cpu(), fitted.encoder.names):
+        warn(warning)
+
+
+def _sample_scores(fitted: Parts, dataset: Dataset, train: Dataset | None) -> Record:
+    real = _some_rows(fitted, dataset)
+    drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
+    if train is not None:
+        check_samples(fitted, train, drawn)
+    seen = None if train is None or train is dataset else _some_rows(fitted, train)
+    return {"samples": sample_scores(real, drawn, seen) | {"rows": len(real)}}
 
 
 @torch.no_grad()
 def evaluate(
-    fitted: Parts, dataset: Dataset, settings: EvaluateSettings, generator: Generator, ranks: Ranks = ALONE
+    fitted: Parts,
+    dataset: Dataset,
+    settings: EvaluateSettings,
+    generator: Generator,
+    ranks: Ranks = ALONE,
+    train: Dataset | None = None,
 ) -> dict[str, Any]:
     rows = fitted.rows_of(dataset)
     results: dict[str, Any] = {"rows": len(rows)} | _predictions(fitted, rows, dataset)
@@ -129,6 +170,11 @@ def evaluate(
         results["squared_error"] = float(np.average(errors.double().numpy(), weights=dataset.weights))
     if settings.likelihood and fitted.is_generative:
         results |= _likelihoods(fitted, rows, dataset, settings, generator, ranks)
+
+    is_table = isinstance(fitted.encoder, TableEncoder) and fitted.encoder.size <= _MOST_SCORED_UNITS
+    is_wanted = settings.likelihood and is_table if settings.samples == "auto" else settings.samples
+    if is_wanted and fitted.is_generative and len(rows) >= FEWEST_ROWS:
+        results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, train))
     return results
 
 
@@ -152,6 +198,11 @@ def summary_lines(results: dict[str, Any]) -> list[str]:
         name = key.replace("_", " ").replace("log likelihood", "log-likelihood")
         if key.endswith("log_likelihood"):
             lines.append(_likelihood_line(name, value, results["rows"]))
+        elif key == "samples":
+            figures = [
+                f"{own.replace('_', ' ')} {figure:.3f}" for own, figure in value.items() if own != "rows"
+            ]
+            lines.append(f"samples: {', '.join(figures)}".replace("auc", "AUC"))
         elif key.startswith("error"):
             lines.append(f"{name}: {value:.2%}")
         elif isinstance(value, float):

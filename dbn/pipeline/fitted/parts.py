@@ -23,12 +23,14 @@ from dbn.models.autoencoder import Autoencoder
 from dbn.models.intervals import Intervals
 from dbn.models.network import Network
 from dbn.models.stored import Stored, rebuild, write_parts
+from dbn.models.table import TableModel
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.base import Trained
 from dbn.pipeline.fitted.encoding import encoded_rows
+from dbn.pipeline.fitted.table import TableQueries
 from dbn.randomness import given_or_fresh, seeded
 
-_PARTS = ("model", "network", "scratch_network", "autoencoder", "intervals")
+_PARTS = ("model", "network", "scratch_network", "autoencoder", "intervals", "table")
 
 
 @dataclass(eq=False, repr=False)
@@ -43,6 +45,8 @@ class Parts(Trained):
     scratch_network: Network | None = None
     autoencoder: Autoencoder | None = None
     intervals: Intervals | None = None
+    table: TableModel | None = None
+    """If there is one, it and not `model` draws, fills and scores rows."""
     has_new_labels: bool = False
     """Whether label units were added to an inherited model, and have not been trained yet."""
 
@@ -55,6 +59,10 @@ class Parts(Trained):
     def classes(self) -> np.ndarray | None:
         """The labels, in the order of the columns of `predict_proba`."""
         return self.target.classes if self.target else None
+
+    @property
+    def table_queries(self) -> TableQueries | None:
+        return None if self.table is None else TableQueries(self.table, self.encoder)  # type: ignore[arg-type]
 
     @property
     def query_settings(self) -> DataSettings:
@@ -90,8 +98,8 @@ class Parts(Trained):
         binarize, device = self.config["data"]["binarize"], self.model.reference.device
         return encoded_rows(self.dataset_of(data), self.encoder, binarize, device)
 
-    def generator(self, seed: int | None, purpose: str) -> Generator:
-        device = self.model.reference.device
+    def generator(self, seed: int | None, purpose: str, *, on_cpu: bool = False) -> Generator:
+        device = "cpu" if on_cpu else self.model.reference.device
         return given_or_fresh(None, device) if seed is None else seeded(seed, purpose, device=device)
 
     def require_generative(self, purpose: str) -> None:
@@ -151,5 +159,5 @@ class Parts(Trained):
 
     def to(self, device: torch.device) -> Self:
         for part in self._modules.values():
-            part.to(device)
+            part.to("cpu" if part is self.table else device)
         return self

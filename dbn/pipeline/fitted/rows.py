@@ -1,5 +1,6 @@
 """A trained model that takes raw data."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -21,21 +22,12 @@ from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
+from dbn.pipeline.fitted.oddities import odd_columns
 from dbn.pipeline.fitted.parts import Parts
-from dbn.settings import Auto, Count, Settings
-from dbn.training.settings import SamplerName
+from dbn.pipeline.fitted.sampling import encoded_samples, sample
 from dbn.validation import validated
 
-
-class SampleSettings(Settings):
-    n: Count = 100
-    """The number of samples. A model with label units shares them out among its labels."""
-    steps: Count = 1000
-    """Gibbs sweeps of each sample's own chain."""
-    temperatures: Count = 1
-    """More than 1 samples by parallel tempering, for models in which plain Gibbs sticks."""
-    method: SamplerName | Auto = "auto"
-    """The sampler. `auto` is Gibbs sampling after annealing, or tempering with several temperatures."""
+_ASSOCIATED_SAMPLES = 10_000
 
 
 class Fitted(Parts):
@@ -84,45 +76,42 @@ class Fitted(Parts):
             raise DBNError("This model predicts quantities, which have no class probabilities. Use predict.")
         return self.outputs(self.rows_of(data)).numpy()
 
-    def label_index(self, label: Any) -> int | None:
-        if label is None:
-            return None
-        if not (self.model.classes and self.target):
-            raise DBNError("To draw a chosen label, train with `labels: true` under `model`.")
-        return self.target.index(label)
-
-    @plain_modes()
-    def sample_encoded(self, n: int, label: Any, means: bool, seed: int | None, **chain: Any) -> Tensor:
-        self.require_generative("sample")
-        settings = validated(SampleSettings, self.stage_settings("sample", **chain, n=n))
-        label, generator = self.label_index(label), self.generator(seed, "sample")
-        return self.model.sample(**settings.model_dump(), label=label, means=means, generator=generator)
-
     def sample(
         self,
         n: int,
         *,
         label: Any = None,
+        given: Mapping[Any, Any] | None = None,
         steps: int | None = None,
         temperatures: int | None = None,
         method: str | None = None,
         means: bool | None = None,
         seed: int | None = None,
     ) -> Any:
-        """`n` new rows in the original columns and units, of one label if that is given.
+        """`n` new rows in the original columns and units.
 
-        `steps`, `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the
+        `given` holds any columns at a value, the target too, and `label` holds the class. `steps`,
+        `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the stack's
         visible means in place of drawn states; by default it does if the training data was grey.
         """
-        means = self.model.bottom.saw_grey() if means is None else means
-        chain = {"steps": steps, "temperatures": temperatures, "method": method}
-        return self.encoder.decode(self.sample_encoded(n, label, means, seed, **chain), drawn=not means)
+        return sample(
+            self, n, label, given, means, seed, steps=steps, temperatures=temperatures, method=method
+        )
 
     def score_samples(self, data: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
         self.require_generative("score rows")
-        dataset, score = self.dataset_of(data), partial(self.over, function=partial(row_scores, self.model))
+        dataset, table = self.dataset_of(data), self.table_queries
+        score = partial(self.over, function=table.scores if table else partial(row_scores, self.model))
         return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
+
+    def odd_columns(self, data: Any, *, top: int = 3) -> pd.DataFrame:
+        """For each row, the `top` cells that lower its score most, and the values expected in their place.
+
+        `gain` is how many nats likelier the row would be with the expected value.
+        """
+        self.require_generative("score rows")
+        return odd_columns(self, self.dataset_of(data).inputs, top)
 
     def impute(self, data: Any, *, draws: int | None = None, seed: int | None = 0) -> Any:
         """A copy of the data with its missing cells filled by their expected values.
@@ -137,14 +126,22 @@ class Fitted(Parts):
             data = self.dataset_of(data).inputs
         elif (gaps := self.data_settings.gaps) is not None:
             data = with_gaps(data, gaps)
-        generator = self.generator(seed, "impute")
+        table, is_drawn = self.table_queries, draws is not None
+        generator = self.generator(seed, "impute", on_cpu=bool(table))
 
         def filled(chunk: Tensor) -> Tensor:
+            if table:
+                return table.filled(chunk, draws, generator)
             completed = complete(self.model, chunk, draws=draws, generator=generator)
-            return completed[:, None] if draws is None else completed.transpose(0, 1)
+            return completed.transpose(0, 1) if is_drawn else completed[:, None]
 
         fillings = self.over(self.rows_of(data), filled).unbind(1)
-        copies = [self.encoder.fill(data, one, drawn=draws is not None) for one in fillings]
+        copies = [
+            table.encoder.fill_cells(data, one.numpy(), drawn=is_drawn)
+            if table
+            else self.encoder.fill(data, one, drawn=is_drawn)
+            for one in fillings
+        ]
         return copies[0] if draws is None else copies
 
     @plain_modes()
@@ -155,12 +152,13 @@ class Fitted(Parts):
         """
         chosen = validated(EvaluateSettings, self.stage_settings("evaluate", **settings))
         results: dict[str, Any] = {}
-        if data is None:
-            splits = load_splits(self.data_settings, seed=self.config["seed"])
+        splits = load_splits(self.data_settings, seed=self.config["seed"]) if data is None else None
+        if splits:
             results["split"], dataset = self.own_split(splits, chosen.split)
         else:
             dataset = self.dataset_of(data, targets)
-        results |= evaluate(self, dataset, chosen, self.generator(self.config["seed"], "evaluate"))
+        generator = self.generator(self.config["seed"], "evaluate")
+        results |= evaluate(self, dataset, chosen, generator, train=splits.train if splits else None)
         if self.can_predict and self.target and "predicted_by" not in results:
             warn(f"No row has a value of {listed(self.target.names)}, so predictions are not measured.")
         return results
@@ -187,7 +185,8 @@ class Fitted(Parts):
     def associations(self, *, seed: int | None = 0) -> pd.DataFrame:
         """The correlations between the visible variables under the model's own distribution."""
         self.require_generative("give associations")
-        found = associations(self.model, generator=self.generator(seed, "associations"))
+        samples = encoded_samples(self, _ASSOCIATED_SAMPLES, seed) if self.table else None
+        found = associations(self.model, generator=self.generator(seed, "associations"), samples=samples)
         names = pd.Index(self.encoder.names)[found.columns.tolist()]
         return pd.DataFrame(found.correlations.cpu().numpy(), index=names, columns=names)
 

@@ -1,6 +1,7 @@
 """The `evaluate` stage."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from dbn.errors import DBNError
 from dbn.inference.inputs import as_deep
@@ -37,7 +38,8 @@ class Evaluate(EvaluateSettings, RowsStage):
         (split, dataset), ranks = chosen_split(task.splits, self.split), session.ranks
         # The stream of `Fitted.evaluate`, so that it repeats these figures.
         stream = task.fitted.generator(session.seed, f"evaluate {ranks.rank}" if ranks.rank else "evaluate")
-        task.record_evaluation(session, split, lambda: evaluate(task.fitted, dataset, self, stream, ranks))
+        measure = partial(evaluate, task.fitted, dataset, self, stream, ranks, task.splits.train)
+        task.record_evaluation(session, split, measure)
 
     def report(self, task: RowsTask) -> Iterator[Section]:
         results = task.fitted.results

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from dbn.errors import DBNError
 from dbn.inference.inputs import as_deep
 from dbn.pipeline.config.schema import Config
+from dbn.pipeline.fitted.table import train_table, unsuitable
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
 from dbn.training.generative.greedy import PretrainSettings, check_pretraining, pretrain
@@ -23,6 +25,17 @@ class Pretrain(PretrainSettings, RowsStage):
 
     def check(self, task: RowsTask, before: list[str]) -> None:
         check_pretraining(task.stack, task.data, self, task.classes, for_dbm="dbm" in task.config.stage_names)
+        if task.config.model.table is True and (reason := unsuitable(task.fitted.encoder)):
+            raise DBNError(f"model.table cannot be true, because {reason}.")
+
+    def _wants_table(self, task: RowsTask) -> bool:
+        """Whoever names a learner or a deeper generative model wants the answers of that model."""
+        model, names = task.config.model, set(task.config.stage_names)
+        if model.table != "auto":
+            return model.table
+        is_chosen = model.labels or model.visible != "auto" or self.for_layer(0).method != "auto"
+        is_current = task.session.format_version > 1
+        return is_current and not (is_chosen or names & {"updown", "dbm"} or unsuitable(task.fitted.encoder))
 
     def run(self, task: RowsTask, session: Session) -> None:
         names, fitted = set(task.config.stage_names), task.fitted
@@ -39,3 +52,6 @@ class Pretrain(PretrainSettings, RowsStage):
         else:
             fitted.model = task.assembled()
         fitted.is_generative = True
+        if self._wants_table(task):
+            epochs, kind = self.for_layer(0).epochs, task.config.data.task
+            fitted.table = train_table(task.splits, fitted.encoder, kind, epochs, session)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from dbn.errors import caught_warnings
 from dbn.files import write_bytes
 from dbn.inference.inputs import at_most
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.exports import write_values
-from dbn.pipeline.fitted.rows import SampleSettings
+from dbn.pipeline.fitted.sampling import SampleSettings
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
 from dbn.report import pictures
@@ -37,9 +39,15 @@ class Sample(SampleSettings, RowsStage):
         if task.folder is None:
             return
         fitted, model = task.fitted, task.fitted.model
+        if fitted.table and self.method == "auto":
+            rows = fitted.sample(self.n, method="auto", seed=session.own_generator().initial_seed())
+            with caught_warnings(silent=True):
+                task.samples = fitted.rows_of(rows).tensor(), None
+            write_values(as_table(rows), task.folder / "samples.csv")
+            return
         means = bool(fitted.encoder.image_shape) or model.bottom.saw_grey()
         labels = (torch.arange(self.n) % model.classes).sort().values if model.classes else None
-        counts = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
+        counts: Any = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
         options = self.model_dump(exclude={"n"})
         draw = partial(model.sample, means=means, generator=session.own_generator(), **options)
         encoded = torch.cat([draw(n, label=label) for label, n in counts])

@@ -15,6 +15,7 @@ from dbn.inference.inputs import at_most
 from dbn.inference.moments import affordable_samples
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.fitted.rows import Fitted
+from dbn.pipeline.fitted.sampling import encoded_samples
 from dbn.randomness import subsample
 from dbn.report.blocks import Block, Table
 from dbn.report.display import Display
@@ -61,6 +62,8 @@ class Overview:
             blocks.append(("Features", filters(self.display, self._first_weights())))
         if fitted.is_generative:
             blocks += self._generative()
+        # Diagnostics judge the stack as a density, which it need not be beside a table model.
+        if fitted.is_generative and not fitted.table:
             train = self.data.train.inputs.sample(_DIAGNOSED_ROWS)
             valid = self.data.valid.inputs.sample(_DIAGNOSED_ROWS) if self.data.valid else None
             found = diagnose(fitted.model, train, valid, self._stream("diagnostics"))
@@ -83,7 +86,8 @@ class Overview:
         labels = f" with {model.classes} label units" if model.classes else ""
         uses = (("a fine-tuned network", fitted.network), ("an autoencoder", fitted.autoencoder))
         unrolled = " and ".join(name for name, part in uses if part is not None)
-        return kind + labels + (f", unrolled into {unrolled}" if unrolled else "")
+        table = ", beside a table model that draws, fills and scores rows" if fitted.table else ""
+        return kind + labels + (f", unrolled into {unrolled}" if unrolled else "") + table
 
     def _predictions(self) -> Iterator[Block]:
         fitted, (split, dataset) = self.fitted, shown_rows(self.fitted, self.splits, labelled=True)
@@ -128,6 +132,8 @@ class Overview:
     def _free_samples(self, most: int) -> Tensor:
         """States drawn with no label held, so that labels come in the model's own proportions."""
         fitted, samples = self.fitted, self.samples
+        if fitted.table:
+            return encoded_samples(fitted, most, self.session.seed)
         is_tempered = fitted.stage_settings("sample").get("temperatures", 1) > 1
         are_free_states = not (fitted.model.classes or self.display.is_image)
         if samples and is_tempered and are_free_states and len(samples[0]) >= _FEWEST_SAMPLES:

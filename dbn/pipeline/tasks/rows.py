@@ -1,6 +1,7 @@
 """A run on rows: a table, images, or windows of a series. YAML and the estimators both come through here."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, cast
@@ -15,6 +16,7 @@ from dbn.models.checks import check_weight_count
 from dbn.pipeline.config.schema import Config
 from dbn.pipeline.config.stage import Stage
 from dbn.pipeline.fitted.encoding import binarized, training_data
+from dbn.pipeline.fitted.oddities import typical_rows
 from dbn.pipeline.fitted.rows import Fitted
 from dbn.pipeline.tasks import inheritance
 from dbn.pipeline.tasks.base import Task
@@ -66,6 +68,9 @@ class RowsTask(Task):
         if start:
             inheritance.check_start(start, config, self.splits, target)
         encoder, network = self._encoder(), None
+        if config.model.robust:
+            train = self.splits.train
+            self.splits = replace(self.splits, train=train.subset(typical_rows(encoder.encode(train.inputs))))
         if start and start.network and session.format_version > 1:
             network, target = inheritance.inherit_network(start, config, self.splits, target)
         learned = target if config.model.labels or "finetune" in config.stage_names else None
@@ -81,6 +86,8 @@ class RowsTask(Task):
         model = self._first_model(build_units(encoder.units), target)
         self.fitted = Fitted(model, encoder, target, start is not None, network, config=config.to_dict())
         self.fitted.intervals = copy.deepcopy(start.intervals) if network else None
+        if start and config.model.table and GENERATIVE_STAGES.isdisjoint(config.stage_names):
+            self.fitted.table = start.table
         self.fitted.has_new_labels = bool(start and self.classes and model.name != start.model.name)
 
     def _encoder(self) -> Encoder:

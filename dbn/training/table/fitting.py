@@ -53,7 +53,9 @@ class _Contrast(Objective):
     def losses(self, batch: Batch, generator: Generator) -> Tensor:
         picks = torch.randint(len(self.pool), (len(batch.values), _NOISE_ROWS), generator=generator)
         ours, theirs = self._odds(batch.values), self._odds(self.pool[picks].flatten(1))
-        return (ours.detach().softmax(1) * functional.softplus(-ours)).sum(1) + functional.softplus(theirs).sum(1)
+        return (ours.detach().softmax(1) * functional.softplus(-ours)).sum(1) + functional.softplus(
+            theirs
+        ).sum(1)
 
     def log_partition(self) -> Tensor:
         """With its standard error."""
@@ -78,7 +80,11 @@ def _completed(mixture: Mixture, cells: Cells, generator: Generator) -> Tensor:
 
 def _train_hidden(model: TableModel, cells: Cells, settings: LoopSettings, session: Session) -> None:
     """The hidden units stay only if rows that they did not learn from become likelier."""
-    mixture, generator, width = model.mixture, session.shared_generator("table", "hidden"), cells.rows.shape[1]
+    mixture, generator, width = (
+        model.mixture,
+        session.shared_generator("table", "hidden"),
+        cells.rows.shape[1],
+    )
     hidden, size = HiddenUnits(width, _HIDDEN), min(50_000, 2 * _MOST_VALUES // width)
     objective = _Contrast(hidden, mixture.sample(size, generator).float())
     hidden.centre.copy_(objective.pool.mean(0))

@@ -74,7 +74,9 @@ class Fit:
 
     @classmethod
     def single(cls, cells: Cells) -> "Fit":
-        return cls.of(cells, cells.rows[:, : len(cells.floor)].nan_to_num(), torch.ones_like(cells.rows[:, :1]))
+        return cls.of(
+            cells, cells.rows[:, : len(cells.floor)].nan_to_num(), torch.ones_like(cells.rows[:, :1])
+        )
 
     def split(self, groups: int, generator: Generator) -> "Fit":
         """Groups around rows that lie far apart, as k-means++ finds them."""
@@ -135,7 +137,9 @@ def _redrawn(mixture: Mixture, values: Tensor, groups: Tensor, generator: Genera
     for count in counts[counts > 0].unique().tolist():
         for rows in (counts == count).nonzero().split(max(1, _CHUNK_VALUES // count**2)):
             places, own = gaps[rows[:, 0]].nonzero()[:, 1].view(-1, count), groups[rows]
-            root = torch.linalg.cholesky(mixture.precision[own[..., None], places[..., None], places[:, None]])
+            root = torch.linalg.cholesky(
+                mixture.precision[own[..., None], places[..., None], places[:, None]]
+            )
             noise = torch.randn(len(rows), count, 1, generator=generator, dtype=values.dtype)
             shift = torch.cholesky_solve(root @ noise - pull[rows, places, None], root)[..., 0]
             filled[rows, places] = mixture.centre[own, places] + shift

@@ -81,7 +81,9 @@ def _one_group(cells: Cells, rounds: int, generator: Generator) -> _Candidate:
     parts = torch.randperm(count, generator=generator).tensor_split(max(5, count // _HELD_OUT * 2))
     parts = parts[: max(2, round(_HELD_OUT / len(parts[0])))]
     fits = [Fit.single(cells.take(~torch.isin(torch.arange(count), part))) for part in parts]
-    best = _Candidate.of(fits, [cells.take(part) for part in parts], Prior(pooling=2.0 * len(cells.floor) + 5))
+    best = _Candidate.of(
+        fits, [cells.take(part) for part in parts], Prior(pooling=2.0 * len(cells.floor) + 5)
+    )
     for turn in range(rounds):
         tried = best.next(best.fits, rounds, generator)
         if turn and tried.gain_over(best) < 0.1:
@@ -107,7 +109,11 @@ def best_mixture(cells: Cells, rounds: int, generator: Generator) -> Mixture:
     candidates = [best := _one_group(cells, rounds, generator).penalized()]
     for groups in _GROUP_COUNTS[:rounds]:
         is_past_best = groups > 8 and all(best is not one for one in candidates[-2:])
-        if is_past_best or groups > count / _ROWS_A_GROUP or (groups > 8 and count * groups * work > _MOST_WORK):
+        if (
+            is_past_best
+            or groups > count / _ROWS_A_GROUP
+            or (groups > 8 and count * groups * work > _MOST_WORK)
+        ):
             break
         fits = [fit.split(groups, generator) for fit in candidates[0].fits]
         candidates.append(candidates[-1].next(fits, rounds, generator).penalized())
