@@ -164,9 +164,9 @@ class DBNRegressor(RegressorMixin, _Finetuned):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._inputs(X, reset=True)
         self._require_target(y)
-        y = _quantities(y)
-        self._fit_target(rows, y, sample_weight, "regression")
-        self._target_shape = y.shape[1:]
+        quantities = _quantities(y)
+        self._fit_target(rows, quantities, y, sample_weight, "regression")
+        self._target_shape = quantities.shape[1:]
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -29,10 +29,10 @@ def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
 
 
 def _sample_notes(scores: dict[str, Any]) -> Iterator[str]:
-    yield f"How well boosted trees tell samples from {counted(scores['rows'], 'real row')}: 0.5 is not at all."
+    yield f"How well boosted trees tell samples from {counted(scores['rows'], 'real row')}; 0.5 is best."
     yield (
         f"On average, marginals differ by {scores['marginal_distance']:.3f} and correlations by "
-        f"{scores['correlation_error']:.3f}. Nearest-neighbour accuracy is {scores['neighbour_accuracy']:.2f}."
+        f"{scores['correlation_error']:.3f}. Neighbour accuracy is {scores['neighbour_accuracy']:.2f}."
     )
     if "leakage" in scores:
         yield f"Leakage is {scores['leakage']:.2f}; far above 0, samples cling to the training rows."

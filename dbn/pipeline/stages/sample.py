@@ -50,7 +50,7 @@ class Sample(SampleSettings, RowsStage):
         counts: Any = [(None, self.n)] if labels is None else enumerate(labels.bincount().tolist())
         options = self.model_dump(exclude={"n"})
         draw = partial(model.sample, means=means, generator=session.own_generator(), **options)
-        encoded = torch.cat([draw(n, label=label) for label, n in counts])
+        encoded = torch.cat([draw(n=n, label=label) for label, n in counts])
         names = None if labels is None or fitted.classes is None else fitted.classes[labels.numpy()]
         task.samples, rows = (encoded, names), fitted.encoder.decode(encoded, drawn=True)
         if task.display.is_image:

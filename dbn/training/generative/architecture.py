@@ -45,8 +45,8 @@ class ModelSettings(Settings):
     labels: bool = False
     """Give the top of the model label units, so that it can classify and draw a chosen class."""
     table: bool | Auto = "auto"
-    """Whether `pretrain` also fits a [table model](tables.md), which then draws, fills and scores rows. `auto`
-    does so for a table, unless you choose label units, a family, a `method`, `updown` or `dbm`."""
+    """Whether `pretrain` also fits a [table model](tables.md), which then draws, fills and scores rows.
+    `auto` does so for a table, unless you choose label units, a family, a `method`, `updown` or `dbm`."""
     robust: bool = False
     """Leave training rows out that lie [far from the rest](questions.md#outliers), up to 15% of them."""
     start_from: Path | None = None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -38,9 +39,10 @@ def most_rows(levels: Sequence[int]) -> int:
 
 
 class _Contrast(Objective):
-    """Tells rows from the mixture's draws (noise-contrastive estimation). The odds are the hidden units' factor.
+    """Tells rows from the mixture's draws by noise-contrastive estimation.
 
-    A batch holds a few completions of each row side by side, which count by their current odds.
+    The odds are the hidden units' factor. A batch holds a few completions of each row side by side,
+    which count by their current odds.
     """
 
     def __init__(self, hidden: HiddenUnits, pool: Tensor) -> None:
@@ -120,7 +122,7 @@ def fit_table(
     for name in TENSORS:
         model.get_buffer(name).copy_(getattr(mixture, name))
     if len(table) >= _ROWS_FOR_HIDDEN:
-        short = epochs if isinstance(epochs, int) and epochs < _ROUNDS else "auto"
+        short: Any = epochs if isinstance(epochs, int) and epochs < _ROUNDS else "auto"
         _train_hidden(model, cells, LoopSettings(epochs=short), session)
     draws = model.sample_rows(_MARGINAL_DRAWS, torch.full_like(cells.rows[0], math.nan), generator)
     model.marginals.fit(table[:, maps.real], weights, maps.numbers(draws[:, : len(maps.real)]))

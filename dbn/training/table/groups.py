@@ -93,7 +93,7 @@ class Fit:
 
     def mixture(self, prior: Prior) -> Mixture:
         cells, mass, total = self.cells, self.mass[:, None, None], self.mass.sum()
-        pooled = self.scatter.sum(0) / max(total - len(mass), 1)
+        pooled = self.scatter.sum(0) / (total - len(mass)).clamp(min=1)
         covariance = (self.scatter + prior.pooling * pooled) / ((mass - 1).clamp(min=0) + prior.pooling)
         covariance = covariance * (1 + 1 / mass.clamp(min=1))  # The centre is uncertain too.
         variances = covariance.diagonal(dim1=1, dim2=2)
