@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
+from dbn.data.cells import is_numeric
 from dbn.data.readers import read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
@@ -160,16 +161,15 @@ def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path
 
 
 def _as_typed(
-    filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame, marks: dict[str, str]
+    filled: pd.DataFrame, given: pd.DataFrame, typed: pd.DataFrame, commas: set[str]
 ) -> pd.DataFrame:
-    """The filled cells among the typed ones, with the decimal mark of their column."""
+    """The filled cells among the typed ones. The columns in `commas` get a decimal point, as the file has."""
     table = typed.astype(object)
     for name, column in given[filled.columns].items():
-        old, new = (part.to_numpy(dtype=object, copy=True) for part in (column, filled[name]))
-        stays = (old == new) | pd.isna(new)
-        if marks.get(name, marks.get(series_name(name))) == ",":
-            new[:] = [str(value).replace(".", ",") for value in new]
-        table[name] = np.where(stays, typed[name].to_numpy(dtype=object), new)
+        old, new, cells = (part.to_numpy(dtype=object) for part in (column, filled[name], typed[name]))
+        if is_numeric(column) and not commas.isdisjoint({name, series_name(name)}):
+            cells = [cell.replace(".", "").replace(",", ".") for cell in cells]
+        table[name] = np.where((old == new) | pd.isna(new), np.array(cells, dtype=object), new)
     return table
 
 
@@ -184,10 +184,18 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
     filled = fitted.impute(inputs, draws=draws, seed=seed)
     copies = [filled] if draws is None else filled
     if isinstance(content, TextTable) and format_of(path) in (".csv", ".tsv"):
-        typed, marks = content.as_typed(), content.decimal_marks(settings)
+        known = {
+            *map(series_name, fitted.encoder.spans),
+            *fitted.encoder.spans,
+            *(fitted.target.names if fitted.target else ()),
+        }
+        commas = {
+            name for name, mark in content.decimal_marks(settings).items() if mark == "," and name in known
+        }
+        typed = content.as_typed()
         if settings.window:
             typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
-        copies = [_as_typed(one, inputs, typed, marks) for one in copies]
+        copies = [_as_typed(one, inputs, typed, commas) for one in copies]
     if draws is None or format_of(path) == ".npy":
         write_values(copies[0] if draws is None else np.stack(copies), path)
         return

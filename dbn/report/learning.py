@@ -16,7 +16,7 @@ _FIGURES = {
         "layer guesses some of its inputs from the rest. Higher is better, but layers cannot be compared.",
     ),
     "likelihood": ("log-likelihood", "The log-likelihood is a quick estimate or bound, in nats a row."),
-    "gain": ("gain", "The gain is what the table model's hidden units add to its likelihood, in nats a row."),
+    "gain": ("gain", "The gain is how far the table model's hidden units lower its loss, in nats a row."),
     "error": ("error", "The error is the share of rows given a wrong label."),
     "loss": ("loss", "The loss is what training lowers."),
     "brier": ("Brier score", "The Brier score is the squared error of the predicted probabilities."),

@@ -156,7 +156,9 @@ def test_one_column_one_unit_and_no_validation_rows(run, rng):
         "evaluate",
         {"sample": {"n": 100, "temperatures": 2, "steps": 2}},
     ]
-    _, page = run(pd.DataFrame({"a": rng.normal(size=30)}), stages, hidden=(1,), data={"valid_fraction": 0})
+    _, page = run(
+        pd.DataFrame({"a": rng.normal(size=30)}), stages, hidden=(1,), data={"valid_fraction": 0}, table=False
+    )
     assert page.row_after("Free-energy gap")[0] == "not known"
     assert "only one input" in page.text
     assert "flatters" in page.text

@@ -16,8 +16,7 @@ from dbn.randomness import seeded
 from dbn.registry import register
 
 _MEAN_DRAWS, _SCORE_DRAWS = 256, 32
-_PROPOSALS = 32
-"""Draws from the mixture for each one that is kept."""
+_PROPOSALS, _MOST_PROPOSALS = 16, 256
 _CHUNK_VALUES = 2**23
 
 
@@ -35,12 +34,15 @@ class HiddenUnits(nn.Module):
         self.offset = nn.Parameter(torch.zeros(1, dtype=torch.float32))
         self.register_buffer("centre", torch.zeros(visible, dtype=torch.float32))
 
+    @property
+    def slope(self) -> Tensor:
+        """Each unit is measured from its tangent at the centre, so that small weights change nothing."""
+        return self.visible_bias - self.weight @ self.hidden_bias.sigmoid()
+
     def forward(self, rows: Tensor) -> Tensor:
-        # Each unit is measured from its tangent at the centre, so that small weights change nothing.
         weight, bias, away = self.weight.to(rows), self.hidden_bias.to(rows), rows - self.centre
-        slope = self.visible_bias - weight @ bias.sigmoid()
         bends = functional.softplus(away @ weight + bias) - functional.softplus(bias)
-        return away @ slope + bends.sum(-1) + self.offset
+        return away @ self.slope.to(rows) + bends.sum(-1) + self.offset
 
 
 @register
@@ -53,6 +55,9 @@ class TableModel(Stored):
 
     name = "table"
     log_partition: Tensor
+    """With its standard error."""
+    unevenness: Tensor
+    """How many of the mixture's draws are worth one of the model's."""
 
     def __init__(self, levels: Sequence[int], groups: int, hidden: int, target: Any = None) -> None:
         super().__init__()
@@ -63,7 +68,8 @@ class TableModel(Stored):
         self.marginals, self.hidden = Marginals(reals), HiddenUnits(reals + one_hot, hidden)
         for name, shape in zip(TENSORS, [(), (reals,), (reals, reals), (one_hot,)], strict=True):
             self.register_buffer(name, torch.zeros(groups, *shape, dtype=torch.float64))
-        self.register_buffer("log_partition", torch.zeros(2, dtype=torch.float64))  # With its standard error.
+        self.register_buffer("log_partition", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("unevenness", torch.ones((), dtype=torch.float64))
 
     def spec(self) -> dict[str, Any]:
         sizes = {"groups": len(self.mixture.centre), "hidden": self.hidden.size}
@@ -78,6 +84,11 @@ class TableModel(Stored):
         return Mixture(
             **{name: self.get_buffer(name) for name in TENSORS}, categories=self.columns.categories
         )
+
+    @property
+    def _proposals(self) -> int:
+        """Draws from the mixture for each one that is kept."""
+        return min(int(_PROPOSALS * self.unevenness), _MOST_PROPOSALS) if self.hidden.size else 1
 
     def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """For some rows at a time: their positions, their log-density under the mixture, draws of their gaps,
@@ -116,7 +127,7 @@ class TableModel(Stored):
     @torch.no_grad()
     def drawn(self, table: Tensor, generator: Generator) -> Tensor:
         """The table with the gaps of each row filled by one draw."""
-        mixture, rows, count = self.mixture, self.columns.encode(table), _PROPOSALS if self.hidden.size else 1
+        mixture, rows, count = self.mixture, self.columns.encode(table), self._proposals
         for part in mixture.posteriors(rows, count):
             full = mixture.completed(rows, part, Noise.fresh(mixture, (len(part.rows), count), generator))
             picks = torch.multinomial(self.hidden(full).softmax(1), 1, generator=generator)[:, 0]
@@ -129,7 +140,7 @@ class TableModel(Stored):
         mixture, reals = self.mixture.given(row), len(self.columns.real)
         is_free, spare = (
             row.isnan() | (torch.arange(len(row)) >= reals),
-            _PROPOSALS if self.hidden.size else 1,
+            self._proposals,
         )
         most, parts = max(1, _CHUNK_VALUES // (spare * max(len(row), self.hidden.size))), []
         for size in [min(most, count - start) for start in range(0, count, most)]:

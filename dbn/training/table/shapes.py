@@ -46,7 +46,7 @@ def cells_of(maps: ColumnMaps, table: Tensor, weights: Tensor) -> Cells:
         values, counts = column[~column.isnan()].unique(return_counts=True)
         step = values.diff().median() if len(values) > 1 else 1.0
         repeats = (counts - 1).double() / counts.sum()
-        floors.append(step**2 / 12 * repeats.sum() + repeats.pow(3).sum() / 2 + (len(values) < 2))
+        floors.append(step**2 / 12 * repeats.sum() + repeats.pow(3).sum() / 4 + (len(values) < 2))
     return Cells(rows, weights, maps.categories, torch.tensor(floors, dtype=torch.float64))
 
 
