@@ -107,7 +107,7 @@ def leakage(train, test, drawn, random):
 
 
 def classifier_auc(rows, test):
-    """Of boosted trees that learn the target from `rows`. With several classes, the mean of one against all."""
+    """Of boosted trees that learn the target from `rows`. It is the mean over the classes."""
     inputs = test.drop(columns="target")
     trees = HistGradientBoostingClassifier(early_stopping=False, random_state=0)
     chances = trees.fit(as_numbers(rows, inputs), rows["target"]).predict_proba(as_numbers(test, inputs))
@@ -127,7 +127,7 @@ def samples(name, seed):
 
 
 def gaps(name, seed):
-    """The standardised RMSE on a hidden fifth of the cells as a share of the means', and the words' accuracy."""
+    """On a hidden fifth of the cells: the standardised RMSE over that of the means, and the accuracy."""
     table = whole_table(name)
     gappy = table.mask(np.random.default_rng(seed).random(table.shape) < 0.2)
     truth, given = as_numbers(table, table), as_numbers(gappy, table)

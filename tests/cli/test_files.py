@@ -130,13 +130,13 @@ def test_a_way_through_a_new_folder_replaces_no_input(home):
     assert (home / "new.csv").read_text() == TABLE
 
 
-@pytest.mark.parametrize(("price", "mark"), [("1,250.50", "."), ("1.250,50", ",")])
-def test_impute_keeps_marks_and_fills_with_the_same(price, mark, home, tmp_path):
+@pytest.mark.parametrize(("price", "back"), [("1,250.50", "1,250.50"), ("1.250,50", "1250.50")])
+def test_impute_keeps_cells_as_typed_but_for_decimal_commas(price, back, home, tmp_path):
     given = pd.DataFrame({"id": ["1,200", "7"], "price": [price, None], "size": ["3", "4"]})
     given.to_csv(tmp_path / "in.csv", index=False)
     succeeds("impute", home / "run", tmp_path / "in.csv", "--out", tmp_path / "out.csv")
     filled = pd.read_csv(tmp_path / "out.csv", dtype=str)
-    assert filled.mask(given.isna()).equals(given) and 45 < int(filled["price"][1].split(mark)[0]) < 60
+    assert filled.iloc[0].tolist() == ["1,200", back, "3"] and 45 < float(filled["price"][1]) < 60
 
 
 def test_unlabelled_rows_and_notices_are_always_told(tmp_path):

@@ -25,7 +25,7 @@ _MOST_LEVELS, _MOST_FLIPS = 12, 100
 
 
 class Flips:
-    """The units of the columns that have few categories, each of which a row could have in place of its own."""
+    """The units of the columns with few categories: a row could have any of them in place of its own."""
 
     def __init__(self, mixture: Mixture) -> None:
         sizes = torch.tensor(mixture.categories, dtype=torch.int64)
