@@ -24,7 +24,8 @@ def cluster_shares(centres, deviation):
     """The share of samples within four deviations of each centre."""
     centres, random = np.array(centres, dtype=float), np.random.default_rng(0)
     rows = centres[random.integers(len(centres), size=2000)] + deviation * random.normal(size=(2000, 2))
-    distances = np.linalg.norm(dbn.DBNTransformer().fit(rows).sample(1000, seed=0)[:, None] - centres, axis=2)
+    drawn = dbn.DBNTransformer(method="tempering").fit(rows).sample(1000, seed=0)
+    distances = np.linalg.norm(drawn[:, None] - centres, axis=2)
     return (distances < 4 * deviation).mean(0)
 
 

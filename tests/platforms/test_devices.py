@@ -74,3 +74,9 @@ def test_nccl_waits_long_and_refuses_a_shared_gpu(monkeypatch):
 def test_apples_gpu_is_refused_with_the_reason():
     with pytest.raises(DBNError, match="float64"):
         dbn.train("digits", overrides={"device": "mps"})
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:one", ""])
+def test_an_unknown_device_is_refused(name):
+    with pytest.raises(dbn.DBNError, match="should be auto, cpu, cuda"):
+        devices.choose_device(name)
