@@ -29,7 +29,8 @@ class ColumnMaps(nn.Module):
             self.register_buffer(name, torch.ones(len(self.real), dtype=torch.float64))
 
     def standard(self, numbers: Tensor) -> Tensor:
-        return (((numbers - self.centre) / self.width).asinh() - self.mean) / self.deviation
+        widths = ((numbers - self.centre) / self.width).clamp(-1e300, 1e300)  # The quotient may overflow.
+        return (widths.asinh() - self.mean) / self.deviation
 
     def numbers(self, standard: Tensor) -> Tensor:
         return (standard * self.deviation + self.mean).clamp(-300, 300).sinh() * self.width + self.centre

@@ -12,6 +12,8 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+TENSORS = ("log_share", "centre", "covariance", "log_chance")
+"""The fields of a `Mixture` that have a row for each group."""
 _CHUNK_VALUES = 2**21
 
 
@@ -47,8 +49,8 @@ class Mixture:
     def joined(cls, parts: Sequence["Mixture"], shares: Sequence[float]) -> "Mixture":
         """The mixture of mixtures."""
         log_share = torch.cat([one.log_share + math.log(s) for one, s in zip(parts, shares, strict=True)])
-        rest = (torch.cat([vars(one)[name] for one in parts]) for name in TENSORS[1:])
-        return cls(log_share.log_softmax(0), *rest, parts[0].categories)  # type: ignore[call-arg, arg-type]
+        rest = {name: torch.cat([getattr(one, name) for one in parts]) for name in TENSORS[1:]}
+        return cls(log_share.log_softmax(0), categories=parts[0].categories, **rest)
 
     @property
     def reals(self) -> int:
@@ -75,9 +77,8 @@ class Mixture:
         for count in counts.unique().tolist():
             cost = max(groups * (self.reals + count**2 + 1), copies * (rows.shape[1] + count**2))
             for chosen in (counts == count).nonzero()[:, 0].split(max(1, _CHUNK_VALUES // cost)):
-                yield self._posterior(
-                    rows[chosen], chosen, gaps[chosen].nonzero()[:, 1].view(len(chosen), -1)
-                )
+                places = gaps[chosen].nonzero()[:, 1].view(len(chosen), count)
+                yield self._posterior(rows[chosen], chosen, places)
 
     def _posterior(self, rows: Tensor, chosen: Tensor, places: Tensor) -> Posterior:
         away = (rows[None, :, : self.reals] - self.centre[:, None]).nan_to_num_()
@@ -150,9 +151,6 @@ class Mixture:
         return full[:, 0]
 
 
-TENSORS = ("log_share", "centre", "covariance", "log_chance")
-
-
 @dataclass(frozen=True)
 class Noise:
     """What `Mixture.completed` draws with: (rows, draws), or (1, draws) for the same noise in every row."""
@@ -163,11 +161,10 @@ class Noise:
 
     @classmethod
     def fresh(cls, mixture: Mixture, shape: tuple[int, int], generator: Generator) -> "Noise":
-        def draw(kind: object, *more: int) -> Tensor:
-            return kind(*shape, *more, generator=generator, dtype=torch.float64)  # type: ignore[operator]
-
         return cls(
-            draw(torch.rand), draw(torch.randn, mixture.reals), draw(torch.rand, len(mixture.categories))
+            torch.rand(shape, generator=generator, dtype=torch.float64),
+            torch.randn(*shape, mixture.reals, generator=generator, dtype=torch.float64),
+            torch.rand(*shape, len(mixture.categories), generator=generator, dtype=torch.float64),
         )
 
     @classmethod
@@ -175,9 +172,9 @@ class Noise:
         """The same for every row, and spread evenly in opposite pairs, for averages with little error."""
 
         def strata(columns: int) -> Tensor:
-            order = torch.rand(1, draws // 2, columns, generator=generator).argsort(1)
-            half = (order.double() + 0.5) / draws
-            half = torch.where(torch.rand(half.shape, generator=generator) < 0.5, half, 1 - half)
+            order, side = torch.rand(2, 1, draws // 2, columns, generator=generator, dtype=torch.float32)
+            half = (order.argsort(1).double() + 0.5) / draws
+            half = torch.where(side < 0.5, half, 1 - half)
             return torch.cat([half, 1 - half], 1)
 
         group = ((torch.arange(draws // 2).double() + 0.5) / (draws // 2)).repeat(2)[None]

@@ -17,7 +17,7 @@ from dbn.registry import register
 
 _MEAN_DRAWS, _SCORE_DRAWS = 256, 32
 _PROPOSALS, _MOST_PROPOSALS = 16, 256
-_CHUNK_VALUES = 2**23
+_CHUNK_VALUES, _HIDDEN_VALUES = 2**23, 2**19
 
 
 class HiddenUnits(nn.Module):
@@ -90,6 +90,15 @@ class TableModel(Stored):
         """Draws from the mixture for each one that is kept."""
         return min(int(_PROPOSALS * self.unevenness), _MOST_PROPOSALS) if self.hidden.size else 1
 
+    def _chunks(self, table: Tensor) -> Sequence[Tensor]:
+        widest = max(len(self.hidden.centre), self.hidden.size, len(self.mixture.centre))
+        return table.split(max(1, _CHUNK_VALUES // widest))
+
+    def _log_weights(self, full: Tensor) -> Tensor:
+        """Of (rows, draws, units). A narrow table has far more hidden units than visible ones."""
+        most = max(1, _HIDDEN_VALUES // (full.shape[1] * max(1, self.hidden.size)))
+        return torch.cat([self.hidden(part) for part in full.split(most)])
+
     def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """For some rows at a time: their positions, their log-density under the mixture, draws of their gaps,
         and the log-weight of each draw. All rows share their noise, so none depends on the others."""
@@ -97,11 +106,14 @@ class TableModel(Stored):
         noise = Noise.even(mixture, draws, seeded(0, "completions"))
         for part in mixture.posteriors(rows, draws):
             full = mixture.completed(rows, part, noise)
-            yield part.rows, part.log_joint.logsumexp(1), full, self.hidden(full)
+            yield part.rows, part.log_joint.logsumexp(1), full, self._log_weights(full)
 
     @torch.no_grad()
     def log_density(self, table: Tensor) -> Tensor:
         """Of the observed cells of each row, in the original units."""
+        return torch.cat([self._log_density(part) for part in self._chunks(table)])
+
+    def _log_density(self, table: Tensor) -> Tensor:
         rows = self.columns.encode(table)
         is_drawn = rows.isnan().any(1) & bool(self.hidden.size)
         result, places = self.columns.log_jacobian(table) - self.log_partition[0], is_drawn.nonzero()[:, 0]
@@ -114,23 +126,30 @@ class TableModel(Stored):
     @torch.no_grad()
     def expected(self, table: Tensor) -> Tensor:
         """The table with each gap filled by its conditional mean, or its likeliest category."""
-        columns, result = self.columns, table.clone()
-        for own, _, full, log_weights in self._completions(columns.encode(table), _MEAN_DRAWS):
+        return torch.cat([self._expected(part) for part in self._chunks(table)])
+
+    def _expected(self, table: Tensor) -> Tensor:
+        columns, result, places = self.columns, table.clone(), table.isnan().any(1).nonzero()[:, 0]
+        for own, _, full, log_weights in self._completions(columns.encode(table[places]), _MEAN_DRAWS):
             reals, one_hot = full.split([len(columns.real), sum(columns.levels)], 2)
             # The far tail of a bent column would swamp the mean, so draws keep to the values that were seen.
             middle = self.marginals.bounded(columns.numbers(reals.mean(1, keepdim=True)))
             low, high = self.marginals.limits.T
             parts = columns.numbers(reals).clamp(middle.minimum(low), middle.maximum(high)), one_hot
-            result[own] = columns.decode(*((log_weights.softmax(1)[:, None] @ part)[:, 0] for part in parts))
+            shares = log_weights.softmax(1)[:, None]
+            result[places[own]] = columns.decode(*((shares @ part)[:, 0] for part in parts))
         return table.where(~table.isnan(), result)
 
     @torch.no_grad()
     def drawn(self, table: Tensor, generator: Generator) -> Tensor:
         """The table with the gaps of each row filled by one draw."""
+        return torch.cat([self._drawn(part, generator) for part in self._chunks(table)])
+
+    def _drawn(self, table: Tensor, generator: Generator) -> Tensor:
         mixture, rows, count = self.mixture, self.columns.encode(table), self._proposals
         for part in mixture.posteriors(rows, count):
             full = mixture.completed(rows, part, Noise.fresh(mixture, (len(part.rows), count), generator))
-            picks = torch.multinomial(self.hidden(full).softmax(1), 1, generator=generator)[:, 0]
+            picks = torch.multinomial(self._log_weights(full).softmax(1), 1, generator=generator)[:, 0]
             rows[part.rows] = full[torch.arange(len(full)), picks]
         return table.where(~table.isnan(), self._as_seen(rows))
 
@@ -138,11 +157,9 @@ class TableModel(Stored):
     def sample_rows(self, count: int, row: Tensor, generator: Generator) -> Tensor:
         """`count` draws of the gaps in one mapped row."""
         mixture, reals = self.mixture.given(row), len(self.columns.real)
-        is_free, spare = (
-            row.isnan() | (torch.arange(len(row)) >= reals),
-            self._proposals,
-        )
-        most, parts = max(1, _CHUNK_VALUES // (spare * max(len(row), self.hidden.size))), []
+        is_free, spare = row.isnan() | (torch.arange(len(row)) >= reals), self._proposals
+        most = max(1, _CHUNK_VALUES // (spare * max(len(row), self.hidden.size)))
+        parts = [row.new_empty(0, len(row))]
         for size in [min(most, count - start) for start in range(0, count, most)]:
             # A few rows get more proposals each, since only a large pool shows the weights' true spread.
             pool = row.repeat(max(size, 30 * bool(self.hidden.size)) * spare, 1)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,19 +10,20 @@ from torch import Tensor
 from dbn.models.table import TableModel
 from dbn.models.table.columns import ColumnMaps
 from dbn.models.table.mixture import TENSORS
-from dbn.randomness import subsample
 from dbn.training.plan import LoopSettings, or_auto
 from dbn.training.session import Session
 from dbn.training.table.hidden import train_hidden
 from dbn.training.table.selection import best_mixture
-from dbn.training.table.shapes import cells_of, fit_maps
+from dbn.training.table.shapes import cells_of, fit_maps, tamed
 
 MOST_REALS, MOST_UNITS = 300, 2000
 """Full covariances cost the cube of the first. Wider tables are left to the stack."""
-_MOST_ROWS, _MOST_VALUES, _SHAPE_ROWS = 40_000, 2**23, 2000
+_MOST_ROWS, _MOST_VALUES = 40_000, 2**23
 _ROUNDS = 20
 _ROWS_FOR_HIDDEN = 500
 _MARGINAL_DRAWS = 10_000
+_LEAST_WEIGHT = 1e-9
+"""As a share of the greatest. Lighter rows would still set the columns' shapes and limits."""
 
 
 def most_rows(levels: Sequence[int]) -> int:
@@ -37,7 +37,9 @@ def fit_table(
     """A given number of `epochs` caps every search, so that a quick trial stays quick."""
     session = replace(session, device=torch.device("cpu"))
     generator, maps, rounds = session.shared_generator("table"), ColumnMaps(levels), or_auto(epochs, _ROUNDS)
-    fit_maps(maps, table[subsample(len(table), _SHAPE_ROWS)], min(rounds, _ROUNDS // 2), generator)
+    counts = weights > _LEAST_WEIGHT * weights.max()
+    table, weights = tamed(table[counts], maps.real), weights[counts].double()
+    fit_maps(maps, table, min(rounds, _ROUNDS // 2), generator)
     cells = cells_of(maps, table, weights / weights.mean())
     mixture = best_mixture(cells, min(rounds, _ROUNDS), generator)
     model = TableModel(levels, len(mixture.centre), 0)
@@ -45,8 +47,7 @@ def fit_table(
     for name in TENSORS:
         model.get_buffer(name).copy_(getattr(mixture, name))
     if len(table) >= _ROWS_FOR_HIDDEN:
-        short: Any = epochs if isinstance(epochs, int) and epochs < _ROUNDS else "auto"
-        train_hidden(model, cells, LoopSettings(epochs=short), session)
+        train_hidden(model, cells, LoopSettings(epochs=rounds if rounds < _ROUNDS else "auto"), session)
     draws = model.sample_rows(_MARGINAL_DRAWS, torch.full_like(cells.rows[0], math.nan), generator)
     model.marginals.fit(table[:, maps.real], weights, maps.numbers(draws[:, : len(maps.real)]))
     return model

@@ -82,7 +82,7 @@ class Fit:
         """Groups around rows that lie far apart, as k-means++ finds them."""
         cells, filled = self.cells, self.filled
         points = torch.cat([filled, cells.one_hot], 1).float()
-        squares, nearest = points.square().sum(1), torch.full((len(points),), 1e9)
+        squares, nearest = points.square().sum(1), points.new_full((len(points),), 1e9)
         owners = torch.zeros(len(points), dtype=torch.int64)
         for group in range(groups):
             tried = torch.multinomial(nearest * cells.weights + 1e-12, 3, True, generator=generator)

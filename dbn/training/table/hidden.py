@@ -31,9 +31,8 @@ class Flips:
         sizes = torch.tensor(mixture.categories, dtype=torch.int64)
         columns = torch.arange(len(sizes)).repeat_interleave(sizes)
         # A target comes last, and matters most.
-        kept = (sizes <= _MOST_LEVELS) & (
-            (sizes * (sizes <= _MOST_LEVELS)).flip(0).cumsum(0).flip(0) <= _MOST_FLIPS
-        )
+        is_small = sizes <= _MOST_LEVELS
+        kept = is_small & ((sizes * is_small).flip(0).cumsum(0).flip(0) <= _MOST_FLIPS)
         self.units = kept[columns].nonzero()[:, 0] + mixture.reals
         self.columns = columns[kept[columns]].unique(return_inverse=True)[1]
         self.members = (self.columns[:, None] == self.columns.unique()).float()
@@ -89,7 +88,8 @@ def _examples(mixture: Mixture, cells: Cells, flips: Flips, generator: Generator
     for part in mixture.posteriors(cells.rows, count):
         noise = Noise.fresh(mixture, (len(part.rows), count), generator)
         full[part.rows] = mixture.completed(cells.rows, part, noise).float()
-    log_chances = flips.log_chances(mixture, full[:, 0].double()) + 0 * cells.rows[:, flips.units]
+    log_chances = flips.log_chances(mixture, full[:, 0].double())
+    log_chances[cells.rows[:, flips.units].isnan()] = math.nan
     return Examples(Rows.of(full.flatten(1)), log_chances.float(), cells.weights.float())
 
 

@@ -105,22 +105,23 @@ def best_mixture(cells: Cells, rounds: int, generator: Generator) -> Mixture:
     """`rounds` limits both the rounds of each fit and the numbers of groups that are tried."""
     count, work = len(cells.rows), len(cells.floor) ** 2 + cells.rows.shape[1]
     if count < _FEWEST_ROWS:
-        return Fit.single(cells).improved(prior := Prior(ridge=0.3), rounds, generator).mixture(prior)
+        prior = Prior(ridge=0.3)
+        return Fit.single(cells).improved(prior, rounds, generator).mixture(prior)
     candidates = [best := _one_group(cells, rounds, generator).penalized()]
     for groups in _GROUP_COUNTS[:rounds]:
         is_past_best = groups > 8 and all(best is not one for one in candidates[-2:])
-        if (
-            is_past_best
-            or groups > count / _ROWS_A_GROUP
-            or (groups > 8 and count * groups * work > _MOST_WORK)
-        ):
+        is_too_slow = groups > 8 and count * groups * work > _MOST_WORK
+        if is_past_best or is_too_slow or groups > count / _ROWS_A_GROUP:
             break
         fits = [fit.split(groups, generator) for fit in candidates[0].fits]
         candidates.append(candidates[-1].next(fits, rounds, generator).penalized())
         best = candidates[-1] if candidates[-1].gain_over(best) > 0.01 else best
     members, shares = [], []
     for one, share in zip(candidates, _stacked(candidates), strict=True):
-        fits = one.fits[: 1 if one is candidates[0] else max(1, round(10 * share))] * (share >= _LEAST_SHARE)
+        if share < _LEAST_SHARE:
+            continue
+        # Every fold would lead to the same single group, but each splits the rows in its own way.
+        fits = one.fits[: 1 if one is candidates[0] else max(1, round(10 * share))]
         members += [fit.on(cells, one.prior, generator).mixture(one.prior) for fit in fits]
         shares += [share / len(fits) for _ in fits]
     return Mixture.joined(members, shares)

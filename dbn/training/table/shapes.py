@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.models.table.columns import ColumnMaps
+from dbn.randomness import subsample
 from dbn.training.table.groups import Cells, Fit, Prior
 
 _STRAIGHT = 1e6
@@ -13,6 +14,32 @@ _LOGARITHM = 3
 _EVIDENCE = 5.0
 """The nats by which a bend must beat a straight line."""
 _PRIOR = Prior(ridge=1e-3)
+_SHAPE_ROWS = 2000
+_WILD = 1e4
+"""So many times the range of a column's other values away, a rare value is taken for a slip."""
+
+
+def tamed(table: Tensor, real: list[int]) -> Tensor:
+    """The table with gaps for its wild values. A map that reached them would flatten all the others."""
+    table = table.clone()
+    for values in (table[:, column] for column in real):
+        known = values[~values.isnan()]
+        distinct = known.unique()
+        if len(distinct) > 3:
+            ends = max(1, len(distinct) // 100)
+            low, high = distinct[ends], distinct[-1 - ends]
+            is_wild = (values - values.clamp(low, high)).abs() > _WILD * (high - low)
+            values[is_wild & (is_wild.sum() <= max(1, len(known) // 100))] = torch.nan
+    return table
+
+
+def _shape_rows(numbers: Tensor) -> Tensor:
+    """Some rows at random, and the extremes of any column whose range those rows miss by far."""
+    rows = subsample(len(numbers), _SHAPE_ROWS)
+    lows, highs = numbers.nan_to_num(torch.inf), numbers.nan_to_num(-torch.inf)
+    seen = (highs[rows].amax(0) - lows[rows].amin(0)).clamp(min=0)
+    is_missed = (highs.amax(0) - lows.amin(0) > 100 * seen) | numbers[rows].isnan().all(0)
+    return torch.cat([rows, lows.argmin(0)[is_missed], highs.argmax(0)[is_missed]]).unique()
 
 
 def _bends(values: Tensor) -> Tensor:
@@ -72,9 +99,12 @@ def fit_maps(maps: ColumnMaps, table: Tensor, rounds: int, generator: Generator)
 
     Columns that are nearly collinear can only bend together, so the search starts from both extremes.
     """
+    if not maps.real:
+        return
+    table = table[_shape_rows(table[:, maps.real])]
     numbers, results = table[:, maps.real], []
     options = [_bends(column[~column.isnan()]) for column in numbers.T]
-    for start in (0, _LOGARITHM) if options else ():
+    for start in (0, _LOGARITHM):
         chosen = [min(start, len(own) - 1) for own in options]
         for _ in range(3):
             _set(maps, numbers, options, chosen)
@@ -86,5 +116,4 @@ def fit_maps(maps: ColumnMaps, table: Tensor, rounds: int, generator: Generator)
             gram = filled.T @ filled / len(filled) + _PRIOR.ridge * torch.eye(len(options)).to(filled)
             precision = gram.inverse()
             chosen = [_best(own, numbers[:, k], filled, precision, k) for k, own in enumerate(options)]
-    if results:
-        _set(maps, numbers, options, max(results)[1])
+    _set(maps, numbers, options, max(results)[1])
