@@ -7,9 +7,13 @@ import pytest
 import torch
 from scipy import stats
 
+from dbn.models.table import TableModel
 from dbn.randomness import seeded, subsample
+from dbn.training.plan import LoopSettings
 from dbn.training.session import Session
 from dbn.training.table.fitting import fit_table
+from dbn.training.table.hidden import train_hidden
+from dbn.training.table.shapes import cells_of
 
 
 @pytest.fixture
@@ -114,15 +118,23 @@ def test_skewed_columns_are_bent_unless_that_would_bend_a_linear_relation(rng):
     assert imputation_error(model, table.numpy()) < 0.012
 
 
-def test_hidden_units_learn_a_parity_that_few_groups_cannot_hold(rng):
-    bits = rng.integers(0, 2, (2000, 3))
-    model = fitted(np.c_[bits.sum(1) % 2, bits].astype(float), [2] * 4, epochs=19)
-    states = torch.cartesian_prod(*[torch.arange(2).double()] * 4)
-    chances, is_even = model.log_density(states).exp(), states.sum(1) % 2 == 0
+@pytest.mark.parametrize(("gaps", "least"), [(0, 0.86), (0.1, 0.82)])
+def test_hidden_units_learn_an_interaction_that_the_mixture_lacks(gaps, least, rng):
+    """The truth is 0.9. Weight decay, and having few completions of each gap, pull towards 0.5."""
+    bits = rng.integers(0, 2, (2000, 2))
+    table = torch.tensor(with_gaps(np.c_[bits.sum(1) % 2 ^ (rng.random(2000) < 0.1), bits], gaps, rng))
+    model = TableModel([2] * 3, groups=1, hidden=0)
+    model.log_chance.fill_(np.log(0.5))
+    with torch.no_grad():
+        cells = cells_of(model.columns, table, torch.ones(2000))
+        train_hidden(model, cells, LoopSettings(epochs=40), Session())
+    states = torch.cartesian_prod(*[torch.arange(2).double()] * 3)
+    chances = model.log_density(states).exp()
     assert chances.sum() == pytest.approx(1, abs=4 * float(model.log_partition[1]))
-    assert model.mixture.log_density(model.columns.encode(states[is_even])).exp().sum() < 0.8
-    assert chances[is_even].sum() > 0.95
-    assert np.mean(samples(model).sum(1) % 2 == 0) > 0.95
+    even = float(chances[states.sum(1) % 2 == 0].sum())
+    assert least < even < 0.92
+    assert model.unevenness == pytest.approx(8 * float(chances.square().sum()), abs=0.05)
+    assert np.mean(samples(model).sum(1) % 2 == 0) == pytest.approx(even, abs=0.03)
 
 
 def test_useless_hidden_units_are_dropped(rng):
@@ -191,11 +203,13 @@ def test_a_column_that_few_rows_have_gets_its_own_scale(rng):
 
 
 def test_the_default_dtype_changes_nothing(rng):
-    table = with_gaps(np.c_[related(rng, 500), rng.integers(0, 2, 500)], 0.05, rng)
+    bits = rng.random((1500, 1)) < 1 / (1 + np.exp(-4 * rng.normal(size=(1500, 2)) @ rng.normal(size=(2, 9))))
+    table = with_gaps(np.c_[rng.normal(size=1500), bits], 0.02, rng)
 
     def answers():
-        model = fitted(table, [0, 0, 0, 2], epochs=1)
-        return np.r_[model.expected(torch.tensor(table)), samples(model, 50)]
+        model = fitted(table, [0] + [2] * 9, epochs=2)
+        assert model.hidden.size
+        return np.r_[model.expected(torch.tensor(table[:50])), samples(model, 50)]
 
     usual = answers()
     torch.set_default_dtype(torch.float64)

@@ -10,7 +10,9 @@ import torch
 from scipy import special, stats
 from torch.testing import assert_close
 
-from dbn.models.table import TableModel, mixture as mixture_module, model as model_module
+from dbn.models.table import TableModel
+from dbn.models.table import mixture as mixture_module
+from dbn.models.table import model as model_module
 from dbn.models.table.mixture import TENSORS, Mixture, Noise
 from dbn.models.table.model import HiddenUnits
 from dbn.training.table.groups import _redrawn

@@ -63,7 +63,8 @@ class _Contrast(Objective):
     """Noise-contrastive estimation against the mixture's draws, plus the categories' pseudo-likelihood.
 
     Both are least at the true density. The second sees how a category depends on its row from far fewer
-    rows. A batch holds a few completions of each row side by side, and as its target `Flips.log_chances`.
+    rows. A batch holds a few completions of each row side by side, and as its target the
+    `Flips.log_chances` of each.
     """
 
     def __init__(self, hidden: HiddenUnits, pool: Tensor, flips: Flips) -> None:
@@ -77,9 +78,15 @@ class _Contrast(Objective):
         assert batch.target is not None
         picks = torch.randint(len(self.pool), (len(batch.values), _NOISE_ROWS), generator=generator)
         ours, theirs = self._odds(batch.values), self._odds(self.pool[picks].flatten(1))
-        contrast = (ours.detach().softmax(1) * functional.softplus(-ours)).sum(1)
-        surprise = self.flips.surprise(self.model, batch.values[:, : self.pool.shape[1]], batch.target)
-        return contrast + functional.softplus(theirs).sum(1) + surprise
+        shares = ours.detach().softmax(1)
+        contrast = (shares * functional.softplus(-ours)).sum(1) + functional.softplus(theirs).sum(1)
+        # A completion taken as the mixture drew it would teach the hidden units the mixture's own errors.
+        chosen = torch.multinomial(shares, 1, generator=generator)[:, 0] if shares.shape[1] > 1 else 0
+        rows, log_chances = (
+            part.unflatten(1, (shares.shape[1], -1))[torch.arange(len(shares)), chosen]
+            for part in (batch.values, batch.target)
+        )
+        return contrast + self.flips.surprise(self.model, rows, log_chances)
 
 
 def _examples(mixture: Mixture, cells: Cells, flips: Flips, generator: Generator) -> Examples:
@@ -88,9 +95,9 @@ def _examples(mixture: Mixture, cells: Cells, flips: Flips, generator: Generator
     for part in mixture.posteriors(cells.rows, count):
         noise = Noise.fresh(mixture, (len(part.rows), count), generator)
         full[part.rows] = mixture.completed(cells.rows, part, noise).float()
-    log_chances = flips.log_chances(mixture, full[:, 0].double())
-    log_chances[cells.rows[:, flips.units].isnan()] = math.nan
-    return Examples(Rows.of(full.flatten(1)), log_chances.float(), cells.weights.float())
+    gaps = cells.rows[:, flips.units].isnan()
+    targets = [flips.log_chances(mixture, one.double()).masked_fill(gaps, math.nan) for one in full.unbind(1)]
+    return Examples(Rows.of(full.flatten(1)), torch.cat(targets, 1).float(), cells.weights.float())
 
 
 def train_hidden(model: TableModel, cells: Cells, settings: LoopSettings, session: Session) -> None:
