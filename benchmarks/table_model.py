@@ -123,7 +123,8 @@ def samples(name, seed):
         as_numbers(rows, train[ours.columns]) for rows in (train, test, ours, theirs)
     )
     uses = [classifier_auc(rows, test) if TABLES[name][1] else np.nan for rows in (ours, theirs, train)]
-    return [judge(unseen, drawn), judge(unseen, rival), *uses, leakage(seen, unseen, drawn, random)]
+    leaks = [leakage(seen, unseen, rows, random) for rows in (drawn, rival)]
+    return [judge(unseen, drawn), judge(unseen, rival), *uses, *leaks]
 
 
 def gaps(name, seed):
@@ -210,7 +211,7 @@ def groups():
 
 
 SECTIONS = {
-    samples: "Judge: DBN | Copula | Classifier: on DBN's | On copula's | On real rows | Leakage",
+    samples: "Judge: DBN | Copula | Classifier: on DBN's | On copula's | On real rows | Leakage: DBN | Copula",
     gaps: "Numbers: DBN | KNN | Iterative | Words: DBN | KNN | Iterative",
     outliers: "Scattered: DBN | Forest | Dirty: DBN | Forest | Cluster: DBN | Forest | Dirty: DBN | Forest",
 }
