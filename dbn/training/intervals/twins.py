@@ -56,6 +56,12 @@ class _Twins(nn.Module):
         return self.run(inputs, noise, self._product)
 
 
+class _TwinPrediction(_Prediction):
+    def _input_squares(self) -> Tensor:
+        """(twins, inputs), so that each twin selects inputs by its own rows."""
+        return self.model.weights[0].square().sum(2)
+
+
 @dataclass(frozen=True)
 class _Shares:
     """`rows` is (twins, rows): the positions of the examples that each twin learns from."""
@@ -106,6 +112,10 @@ def trained_twins(recording: Recording, folds: Tensor, session: Session) -> nn.M
         plan = _hastened(loop, len(folds), len(shares) / len(examples))
         stop = _StopAt(math.ceil(plan.epochs * (loop.best_epoch or loop.epoch) / loop.plan.epochs))
         own = replace(session, callbacks=[stop, *session.callbacks], curve_points=0)
-        objective = _Prediction(twins, None, may_round=False)  # type: ignore[arg-type]
+        assert isinstance(loop.objective, _Prediction)
+        selection = loop.objective.selection
+        objective = _TwinPrediction(
+            twins, None, may_round=False, selection=selection, decay=plan.weight_decay
+        )
         train(loop.phase.replace("network", "intervals"), objective, shares, plan, own)
     return twins

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.data.encoders.targets import TargetEncoder
@@ -86,7 +86,7 @@ class _Prediction(NetworkObjective):
 
     def __init__(
         self,
-        model: CentredNetwork,
+        model: nn.Module,
         weights: Tensor | None,
         *,
         may_round: bool,
@@ -97,14 +97,17 @@ class _Prediction(NetworkObjective):
         super().__init__(model, may_round=may_round and not selection)
         self.weights, self.selection, self.decay = weights, selection, decay
 
+    def _input_squares(self) -> Tensor:
+        return self.model.network.linears[0].weight.square().sum(0)
+
     def mean_loss(self, batch: Batch, generator: Generator) -> Tensor:
         loss = super().mean_loss(batch, generator)
         if not self.selection:
             return loss
-        squares = self.model.network.linears[0].weight.square().sum(0)
+        squares = self._input_squares()
         norms = squares.detach().sqrt() + 0.01
-        factors = (norms.square().sum() / norms.sum() / norms) ** self.selection
-        return loss + squares @ ((factors - 1) * (self.decay / 2))
+        typical = norms.square().sum(-1, keepdim=True) / norms.sum(-1, keepdim=True)
+        return loss + (squares * (((typical / norms) ** self.selection - 1) * (self.decay / 2))).sum()
 
     def _cross_entropy(self, outputs: Tensor, batch: Any) -> Tensor:
         return -(outputs.log_softmax(1) * (batch.target * self.weights)).sum(1)
