@@ -22,9 +22,7 @@ from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.health import unit_health
 from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import build_config
-from dbn.pipeline.fitted.evaluation import check_samples
 from dbn.pipeline.fitted.rows import Fitted
-from dbn.pipeline.fitted.sampling import encoded_samples
 from dbn.pipeline.tasks.rows import RowsTask
 from dbn.randomness import subsample
 from dbn.training.session import Callback, Session
@@ -173,8 +171,6 @@ class DBNEstimator(BaseEstimator):
             messages += self._health_warnings(dataset)
         for message in messages:
             warn(message)
-        if self.fitted_.table:
-            check_samples(self.fitted_, task.splits.train, encoded_samples(self.fitted_, _HEALTH_ROWS, seed))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
@@ -185,10 +181,11 @@ class DBNEstimator(BaseEstimator):
         self,
         n: int = 1,
         *,
+        label: Any = None,
         given: Mapping[Any, Any] | None = None,
         steps: int | None = None,
         seed: int | None = None,
     ) -> Any:
-        """`n` new rows in the original columns and units. `given` holds any columns at a value."""
+        """`n` new rows in the original columns and units. `given` holds columns, and `label` the class."""
         check_is_fitted(self)
-        return self.fitted_.sample(n, given=given, steps=steps, seed=seed)
+        return self.fitted_.sample(n, label=label, given=given, steps=steps, seed=seed)

@@ -8,13 +8,28 @@ import numpy as np
 import pandas as pd
 from sklearn.base import OutlierMixin
 
-from dbn.data import as_dataset
+from dbn.data import Dataset, as_dataset
 from dbn.errors import DBNError, caught_warnings
 from dbn.estimators.base import DBNEstimator
+from dbn.pipeline.fitted.oddities import held_out_scores
 from dbn.randomness import subsample
 
-_FENCE = 2.0
+_FENCE, _LEAST_NATS = 2.0, 3.0
 _THRESHOLD_ROWS = 20_000
+_FEWEST_ROWS, _ROWS_A_UNIT = 20, 30
+"""With fewer rows a unit than this, a model scores its own rows far above new ones."""
+
+
+def _quantiles(scores: np.ndarray, shares: Any, weights: np.ndarray | None) -> Any:
+    if weights is None or not weights.any():
+        return np.quantile(scores, shares)
+    return np.quantile(scores, shares, weights=weights, method="inverted_cdf")
+
+
+def _fence(scores: np.ndarray, weights: np.ndarray | None) -> float:
+    """Where most rows are the same, the quartiles meet, and every other row would lie beyond them."""
+    low, high = _quantiles(scores, [0.25, 0.75], weights)
+    return float(low - max(_FENCE * (high - low), _LEAST_NATS))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,7 +39,8 @@ class DBNOutlierDetector(OutlierMixin, DBNEstimator):
     Parameters
     ----------
     contamination : the share of the training rows to call outliers, up to 0.5. "auto" calls a row one if its
-        score is more than two interquartile ranges below their lower quartile.
+        score is more than two interquartile ranges, and 3 nats, below their lower quartile. If rows are few,
+        it takes those from held-out scores.
 
     The others are those of `DBNTransformer`.
 
@@ -48,15 +64,19 @@ class DBNOutlierDetector(OutlierMixin, DBNEstimator):
             raise DBNError(f"contamination should be 'auto' or a share above 0 and up to 0.5, not {share!r}.")
         dataset = as_dataset(self._inputs(X, reset=True), weights=sample_weight)
         self._fit(dataset, [self._pretrain_stage()], model={"robust": True})
-        dataset = dataset.subset(subsample(len(dataset), _THRESHOLD_ROWS))
         with caught_warnings(silent=True):
-            scores = self.fitted_.score_samples(dataset.inputs)
-        weighted: Any = (
-            {} if dataset.weights is None else {"weights": dataset.weights, "method": "inverted_cdf"}
-        )
-        low, high = np.quantile(scores, [0.25, 0.75] if share == "auto" else [float(share)] * 2, **weighted)
-        self.offset_ = float(low - _FENCE * (high - low))
+            self.offset_ = self._threshold(dataset.subset(subsample(len(dataset), _THRESHOLD_ROWS)))
         return self
+
+    def _threshold(self, dataset: Dataset) -> float:
+        fitted, weights = self.fitted_, dataset.weights
+        scores = fitted.score_samples(dataset)
+        if self.contamination != "auto":
+            return float(_quantiles(scores, self.contamination, weights))
+        if fitted.table and _FEWEST_ROWS <= len(dataset) < _ROWS_A_UNIT * fitted.encoder.size:
+            places, scores = held_out_scores(fitted, dataset)
+            weights = None if weights is None else weights[places]
+        return _fence(scores, weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's score less `offset_`, so that outliers are negative."""

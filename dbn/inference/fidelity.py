@@ -11,6 +11,7 @@ from dbn.inference.moments import correlations, liveliest
 
 FEWEST_ROWS = 30
 _MOST_CORRELATED = 200
+_MOST_PARTS = 10
 
 
 def marginal_distances(real: Tensor, drawn: Tensor) -> Tensor:
@@ -28,7 +29,15 @@ def _comparable(real: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def neighbour_accuracy(real: Tensor, drawn: Tensor) -> float:
-    """The share of rows whose nearest neighbour is of their own kind (Yale et al. 2020). 0.5 is ideal."""
+    """The share of rows whose nearest neighbour is of their own kind (Yale et al. 2020). 0.5 is ideal.
+
+    It needs equally many of each, so few real rows meet several lots of samples in turn.
+    """
+    lots = drawn.split(len(real))[: min(max(1, len(drawn) // len(real)), _MOST_PARTS)]
+    return float(np.mean([_accuracy(real, lot) for lot in lots]))
+
+
+def _accuracy(real: Tensor, drawn: Tensor) -> float:
     both = torch.cat(_comparable(real, drawn)).double()
     distances = torch.cdist(both, both).round(decimals=5).fill_diagonal_(math.inf)
     to_real, to_drawn = (half.amin(1) for half in distances.chunk(2, 1))
@@ -42,7 +51,11 @@ def judge_auc(real: Tensor, drawn: Tensor) -> float:
     from sklearn.model_selection import StratifiedKFold, cross_val_score
 
     rows = torch.cat(_comparable(real, drawn)).numpy()
-    judge = HistGradientBoostingClassifier(max_iter=50, learning_rate=0.2, random_state=0)
+    # With the usual leaves of 20 rows, a judge of few rows could not split, and would pass anything.
+    leaf = min(20, len(rows) // 12)
+    judge = HistGradientBoostingClassifier(
+        max_iter=50, learning_rate=0.2, min_samples_leaf=leaf, random_state=0
+    )
     kinds, folds = np.arange(len(rows)) >= len(rows) / 2, StratifiedKFold(3, shuffle=True, random_state=0)
     return float(cross_val_score(judge, rows, kinds, cv=folds, scoring="roc_auc").mean())
 
@@ -68,8 +81,9 @@ def unlikeness(train: Tensor, drawn: Tensor, names: list[str]) -> str | None:
     """A warning, if samples are plainly unlike the training rows."""
     if (count := min(len(train), len(drawn))) < FEWEST_ROWS:
         return None
-    distances = marginal_distances(train, drawn)
-    if distances.max() > 0.2 + 2 / math.sqrt(count):
+    distances, observed = marginal_distances(train, drawn), (~train.isnan()).sum(0).clamp(max=count)
+    distances = distances * (distances > 0.2 + 2 / observed.sqrt())
+    if distances.any():
         fault = f"up to {distances.max():.0%} of them are out of place in {names[int(distances.argmax())]!r}"
     elif (accuracy := neighbour_accuracy(train, drawn)) > 0.95 and count >= 100:
         fault = f"{accuracy:.0%} of all rows lie nearest to one of their own kind"

@@ -35,7 +35,10 @@ def _sample_notes(scores: dict[str, Any]) -> Iterator[str]:
         f"{scores['correlation_error']:.3f}. Neighbour accuracy is {scores['neighbour_accuracy']:.2f}."
     )
     if "leakage" in scores:
-        yield f"Leakage is {scores['leakage']:.2f}; far above 0, samples cling to the training rows."
+        yield (
+            f"Leakage is {scores['leakage']:.2f}, give or take {0.5 / scores['rows'] ** 0.5:.2f}; "
+            "far above 0, samples cling to the training rows."
+        )
     yield "None of this is a guarantee of privacy."
 
 

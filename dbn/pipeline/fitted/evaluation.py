@@ -130,25 +130,27 @@ def _likelihoods(
 
 
 def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
-    """Drawn by their weights, if they have any."""
-    chosen = subsample(len(dataset), _SCORED_SAMPLES).numpy()
-    if dataset.weights is not None:
-        chosen = np.random.default_rng(0).choice(
-            len(dataset), len(chosen), p=dataset.weights / dataset.weights.sum()
-        )
+    """Rows with weights are thinned by them. Repeats would be each other's neighbours, and tip off the judge."""
+    chosen = np.arange(len(dataset))
+    if (weights := dataset.weights) is not None:
+        chosen = chosen[np.random.default_rng(0).random(len(weights)) * weights.max() < weights]
+    chosen = chosen[subsample(len(chosen), _SCORED_SAMPLES).numpy()]
     with caught_warnings(silent=True):
         return fitted.rows_of(dataset.subset(chosen)).tensor().cpu()
 
 
-def check_samples(fitted: Parts, train: Dataset, drawn: Tensor) -> None:
+def check_samples(fitted: Parts, train: Dataset, drawn: Tensor | None = None) -> None:
+    drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]) if drawn is None else drawn
     if warning := unlikeness(_some_rows(fitted, train), drawn.cpu(), fitted.encoder.names):
         warn(warning)
 
 
 def _sample_scores(fitted: Parts, dataset: Dataset, train: Dataset | None) -> Record:
-    real = _some_rows(fitted, dataset)
+    if len(real := _some_rows(fitted, dataset)) < FEWEST_ROWS:
+        return {}
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
-    if train is not None:
+    # A table model was checked when it was fitted.
+    if train is not None and not fitted.table:
         check_samples(fitted, train, drawn)
     seen = None if train is None or train is dataset else _some_rows(fitted, train)
     return {"samples": sample_scores(real, drawn, seen) | {"rows": len(real)}}
@@ -173,7 +175,7 @@ def evaluate(
 
     is_table = isinstance(fitted.encoder, TableEncoder) and fitted.encoder.size <= _MOST_SCORED_UNITS
     is_wanted = settings.likelihood and is_table if settings.samples == "auto" else settings.samples
-    if is_wanted and fitted.is_generative and len(rows) >= FEWEST_ROWS:
+    if is_wanted and fitted.is_generative:
         results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, train))
     return results
 
@@ -202,7 +204,7 @@ def summary_lines(results: dict[str, Any]) -> list[str]:
             figures = [
                 f"{own.replace('_', ' ')} {figure:.3f}" for own, figure in value.items() if own != "rows"
             ]
-            lines.append(f"samples: {', '.join(figures)}".replace("auc", "AUC"))
+            lines.append(f"samples: {', '.join(figures)} (no guarantee of privacy)".replace("auc", "AUC"))
         elif key.startswith("error"):
             lines.append(f"{name}: {value:.2%}")
         elif isinstance(value, float):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,53 @@ import pandas as pd
 
 from dbn.data import Encoder, TargetEncoder
 from dbn.data.cells import Lookup, listed, plain, shown, suggestion
+from dbn.data.encoders.array import ArrayEncoder
 from dbn.data.encoders.columns import Column
+from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, warn
 
 _FAR_DEVIATIONS, _ABSURD_DEVIATIONS = 5, 50
+NO_LABELS = (
+    "To draw a chosen label, train with `labels: true` under `model`. A table model that was trained with a "
+    "target of classes can do it too, without `method` and `means`."
+)
 
 
 @dataclass
 class Given:
-    row: pd.DataFrame | None = None
-    """One raw row, with a gap in every free column. None if no input is held."""
+    columns: list[Column]
+    inputs: dict[int, Any] = field(default_factory=dict)
+    """The held values, by their place among `columns`."""
     target: dict[int, float] = field(default_factory=dict)
     """By its place among the targets, each held quantity or the position of the held class."""
-    values: dict[Any, Any] = field(default_factory=dict)
-    """The held values as samples show them, by column."""
+    labels: dict[str, Any] = field(default_factory=dict)
+    """The held targets as samples show them."""
+
+    @property
+    def row(self) -> pd.DataFrame:
+        """One raw row, with a gap in every free column."""
+        return pd.DataFrame({one.name: [self.inputs.get(k, np.nan)] for k, one in enumerate(self.columns)})
+
+    def written_into(self, rows: Any) -> Any:
+        """Encoding rounds numbers and pools rare categories, but held values come back as they were given."""
+        if isinstance(rows, pd.DataFrame):
+            for name, value in (
+                {self.columns[k].name: v for k, v in self.inputs.items()} | self.labels
+            ).items():
+                rows[name] = value
+            return rows
+        for place, value in self.inputs.items():
+            rows[(slice(None), *np.unravel_index(place, rows.shape[1:]))] = value
+        return rows
 
 
 def _number(name: Any, value: Any) -> float:
     try:
         if math.isfinite(number := float(value)):
             return number
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
-    raise DBNError(f"given: {name!r} holds numbers, so it cannot be {shown(plain(value))}.")
+    raise DBNError(f"given: {name!r} holds numbers, so it cannot be {shown(plain(value)):.40}.")
 
 
 def _check_distance(name: Any, number: float, deviations: float) -> None:
@@ -61,31 +85,54 @@ def _value(column: Column, value: Any) -> Any:
         _check_distance(column.name, number, (bent - column.offset) / column.scale)
     elif column.kind == "probability" and not 0 <= number <= column.scale:
         raise DBNError(f"given: {column.name!r} lies in 0..{column.scale:g}, so it cannot be {number:g}.")
+    if column.whole and not number.is_integer():
+        warn(f"given: {column.name!r} was a whole number in every training row, but is held at {number:g}.")
     return int(number) if column.whole and number.is_integer() else number
 
 
-def read_given(given: Any, encoder: Encoder, target: TargetEncoder | None) -> Given:
+def _columns(encoder: Encoder) -> list[Column]:
+    if isinstance(encoder, TableEncoder):
+        return encoder.columns
+    if isinstance(encoder, ArrayEncoder) and encoder.family == "bernoulli" and not encoder.offset:
+        scales = np.broadcast_to(encoder.scale, encoder.size).tolist()
+        return [
+            Column(name, "probability", scale=top) for name, top in zip(encoder.spans, scales, strict=True)
+        ]
+    return [Column(name, "any") for name in encoder.spans]
+
+
+def _unknown(name: Any, names: list[Any], target: TargetEncoder | None) -> DBNError:
+    advice = "A target can be held only by label units, or by a table model without `method` and `means`."
+    advice = f"The target is {listed(target.names)}." if target else advice
+    return DBNError(f"given: there is no column {name!r}. {suggestion(name, names)} {advice}")
+
+
+def read_given(given: Any, label: Any, encoder: Encoder, target: TargetEncoder | None) -> Given:
     """`target` is that of the model which draws, if it can hold one fixed."""
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping | pd.Series | None):
         raise DBNError('given should be a dict from columns to values, such as {"island": "Dream"}.')
-    columns = getattr(encoder, "columns", None) or [Column(name, "any") for name in encoder.spans]
-    names, found = [*(column.name for column in columns), *(target.names if target else [])], Given()
-    lookup, row = Lookup.of(names), {}
-    for name, value in given.items():
+    found = Given(columns := _columns(encoder))
+    names = [*(column.name for column in columns), *(target.names if target else [])]
+    lookup = Lookup.of(names)
+    if label is not None:
+        if target is None:
+            raise DBNError(NO_LABELS)
+        found.target[0] = target.index(label)
+    for name, value in () if given is None else given.items():
         # The columns of an array are called x0, x1 and so on, and may be given by position.
         if (place := lookup.find(name)) < 0 and (place := lookup.find(f"x{name}")) < 0:
-            advice = "" if target else " A target can be given only to a table model or to label units."
-            raise DBNError(f"given: there is no column {name!r}. {suggestion(name, names)}{advice}")
+            raise _unknown(name, names, target)
+        name, own = names[place], place - len(columns)
         if pd.api.types.is_list_like(value) or pd.isna(value):
             raise DBNError(f"given: {name!r} needs one value. Leave the column out to have it drawn.")
-        name, own = names[place], place - len(columns)
+        if place in found.inputs or own in found.target:
+            raise DBNError(f"{name!r} is given twice. Leave one out.")
         if own < 0 or target is None:
-            row[name] = found.values[name] = _value(columns[place], value)
+            found.inputs[place] = _value(columns[place], value)
         elif target.classes is None:
-            found.target[own] = found.values[name] = number = _number(name, value)
+            found.target[own] = found.labels[name] = number = _number(name, value)
             _check_distance(name, number, (number - target.mean[own]) / target.scale[own])
         else:
             found.target[own] = code = target.index(value)
-            found.values[name] = target.classes[code]
-    cells = {column.name: [row.get(column.name, np.nan)] for column in columns}
-    return replace(found, row=pd.DataFrame(cells) if row else None)
+            found.labels[name] = target.classes[code]
+    return found

@@ -13,6 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.data import Dataset, DataSettings, Encoder, Rows, TargetEncoder, as_dataset, encoder_from_dict
+from dbn.data.encoders.table import TableEncoder
 from dbn.data.roles import for_new_rows
 from dbn.data.rows import joined
 from dbn.data.single import row_as_table
@@ -62,7 +63,9 @@ class Parts(Trained):
 
     @property
     def table_queries(self) -> TableQueries | None:
-        return None if self.table is None else TableQueries(self.table, self.encoder)  # type: ignore[arg-type]
+        if self.table is None or not isinstance(self.encoder, TableEncoder):
+            return None
+        return TableQueries(self.table, self.encoder)
 
     @property
     def query_settings(self) -> DataSettings:

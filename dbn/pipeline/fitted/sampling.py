@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 from torch import Tensor
 
 from dbn.errors import DBNError, caught_warnings
 from dbn.inference.conditional import complete
 from dbn.modes import plain_modes
-from dbn.pipeline.fitted.given import read_given
+from dbn.pipeline.fitted.given import NO_LABELS, Given, read_given
 from dbn.pipeline.fitted.parts import Parts
 from dbn.settings import Auto, Count, Settings
 from dbn.training.settings import SamplerName
@@ -32,54 +31,47 @@ def label_index(fitted: Parts, label: Any) -> int | None:
     if label is None:
         return None
     if not (fitted.model.classes and fitted.target):
-        raise DBNError("To draw a chosen label, train with `labels: true` under `model`.")
+        raise DBNError(NO_LABELS)
     return fitted.target.index(label)
+
+
+def _settings(fitted: Parts, n: int, chain: dict[str, Any]) -> SampleSettings:
+    fitted.require_generative("sample")
+    return validated(SampleSettings, fitted.stage_settings("sample", **chain, n=n))
 
 
 @plain_modes()
 def sample_encoded(fitted: Parts, n: int, label: Any, means: bool, seed: int | None, **chain: Any) -> Tensor:
     """From the stack."""
-    fitted.require_generative("sample")
-    settings = validated(SampleSettings, fitted.stage_settings("sample", **chain, n=n))
+    settings = _settings(fitted, n, chain)
     label, generator = label_index(fitted, label), fitted.generator(seed, "sample")
     return fitted.model.sample(**settings.model_dump(), label=label, means=means, generator=generator)
+
+
+def _from_stack(fitted: Parts, held: Given, settings: SampleSettings, means: bool | None, seed: Any) -> Any:
+    model, generator = fitted.model, fitted.generator(seed, "sample")
+    if not held.inputs:
+        means, label = model.bottom.saw_grey() if means is None else means, held.target.get(0)
+        options: Any = settings.model_dump() | {"label": label, "means": means}
+        return fitted.encoder.decode(model.sample(**options, generator=generator), drawn=not means)
+    if held.target or means:
+        raise DBNError("The stack cannot hold columns together with a label or `means`. Leave one out.")
+    row = replace(fitted.encoder, allow_gaps=True).encode(held.row).tensor().to(model.reference)
+    encoded = complete(model, row, draws=settings.n, steps=settings.steps, generator=generator)
+    return fitted.encoder.decode(encoded[:, 0], drawn=True)
 
 
 @plain_modes()
 def sample(
     fitted: Parts, n: int, label: Any, given: Any, means: bool | None, seed: int | None, **chain: Any
 ) -> Any:
-    fitted.require_generative("sample")
-    settings = validated(SampleSettings, fitted.stage_settings("sample", **chain, n=n))
-    table = None if means or settings.method != "auto" else fitted.table_queries
-    target = table.target if table else fitted.target if fitted.model.classes else None
-    encoder = replace(fitted.encoder, allow_gaps=True)
-    held = read_given({} if given is None else given, encoder, target)
-    if label is not None and held.target:
-        raise DBNError("The target is given twice. Leave out `label`.")
-    if table:
-        fitted.model.check_sample_size(n, 1)
-        if label is not None and target is None:
-            raise DBNError("To draw a chosen label, train with a target.")
-        cells = {0: target.index(label)} if target and label is not None else held.target
-        generator = fitted.generator(seed, "sample", on_cpu=True)
-        rows = replace(table, encoder=encoder).sample(n, held.row, cells, generator)  # type: ignore[arg-type]
-    else:
-        means = fitted.model.bottom.saw_grey() if means is None else means
-        label = held.values[target.names[0]] if target and held.target else label
-        if held.row is None:
-            encoded = sample_encoded(fitted, n, label, means, seed, **chain)
-        elif label is not None:
-            raise DBNError("Without a table model, the label and other columns cannot be given together.")
-        else:
-            row, means = encoder.encode(held.row).tensor().to(fitted.model.reference), False
-            generator = fitted.generator(seed, "sample")
-            encoded = complete(fitted.model, row, draws=n, steps=settings.steps, generator=generator)[:, 0]
-        rows = encoder.decode(encoded, drawn=not means)
-    if isinstance(rows, pd.DataFrame):
-        for name, value in held.values.items():
-            rows[name] = value
-    return rows
+    settings, table = _settings(fitted, n, chain), fitted.table_queries
+    if table is None or means or settings.method != "auto":
+        held = read_given(given, label, fitted.encoder, fitted.target if fitted.model.classes else None)
+        return held.written_into(_from_stack(fitted, held, settings, means, seed))
+    fitted.model.check_sample_size(settings.n, 1)
+    held = read_given(given, label, fitted.encoder, table.target)
+    return held.written_into(table.sample(settings.n, held, fitted.generator(seed, "sample", on_cpu=True)))
 
 
 def encoded_samples(fitted: Parts, n: int, seed: int | None) -> Tensor:

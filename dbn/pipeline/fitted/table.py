@@ -1,7 +1,7 @@
 """The table model of a run: when there is one, what it learns from, and how it meets raw rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,17 @@ from torch import Generator, Tensor
 
 from dbn.data import Dataset, Encoder, Splits, TargetEncoder, fit_target
 from dbn.data.encoders.table import TableEncoder
-from dbn.errors import DBNError, caught_warnings
+from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.estimate import Estimate
 from dbn.models.table import TableModel
+from dbn.pipeline.fitted.given import Given
 from dbn.randomness import subsample
 from dbn.training.session import Session
 from dbn.training.table.fitting import MOST_REALS, MOST_UNITS, fit_table, most_rows
 
 _MOST_CLASSES = 100
+_CLASH = math.log(100)
+"""Held values clash if they are this much rarer together than they would be if they were independent."""
 
 
 def _levels(encoder: Any) -> list[int]:
@@ -78,10 +81,8 @@ class TableQueries:
         return self.model.target and TargetEncoder.from_dict(self.model.target)
 
     def _table(self, encoded: Tensor) -> Tensor:
-        table, is_coded = (
-            _padded(self.encoder.cells(encoded), len(self.model.columns.levels)),
-            torch.tensor(self.model.columns.levels) > 0,
-        )
+        levels = self.model.columns.levels
+        table, is_coded = _padded(self.encoder.cells(encoded), len(levels)), torch.tensor(levels) > 0
         return table.round().where(is_coded, table)
 
     def scores(self, encoded: Tensor) -> Tensor:
@@ -106,13 +107,19 @@ class TableQueries:
             )
         return copies[..., : len(self.encoder.used)]
 
-    def sample(self, count: int, given: Any, target: dict[int, float], generator: Generator) -> Any:
-        """`given` is a raw row with gaps, and `target` the cell of each target column that is held."""
-        used = len(self.encoder.used)
-        cells = np.full((1, used), np.nan) if given is None else self.encoder.exact_cells(given)
-        row = _padded(cells, len(self.model.columns.levels))[0]
-        for place, cell in target.items():
+    def _warn_of_clash(self, row: Tensor) -> None:
+        places = (~row.isnan()).nonzero()
+        if len(places) > 1:
+            alone = row.where(places == torch.arange(len(row)), math.nan)
+            if self.model.log_density(row[None]) < self.model.log_density(alone).sum() - _CLASH:
+                warn("given: these values hardly ever occur together, so these rows are guesses.")
+
+    def sample(self, count: int, held: Given, generator: Generator) -> Any:
+        used, row = len(self.encoder.used), _padded(np.empty((1, 0)), len(self.model.columns.levels))[0]
+        if held.inputs:
+            row[:used] = torch.tensor(replace(self.encoder, allow_gaps=True).exact_cells(held.row)[0])
+        for place, cell in held.target.items():
             row[used + place] = cell
-        return self.encoder.decode_cells(
-            self.model.sample(count, row, generator)[:, :used].numpy(), drawn=True
-        )
+        self._warn_of_clash(row)
+        cells = self.model.sample(count, row, generator)[:, :used]
+        return self.encoder.decode_cells(cells.numpy(), drawn=True)

@@ -5,6 +5,7 @@ from typing import Any
 from dbn.errors import DBNError
 from dbn.inference.inputs import as_deep
 from dbn.pipeline.config.schema import Config
+from dbn.pipeline.fitted.evaluation import check_samples
 from dbn.pipeline.fitted.table import train_table, unsuitable
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
@@ -55,3 +56,4 @@ class Pretrain(PretrainSettings, RowsStage):
         if self._wants_table(task):
             epochs, kind = self.for_layer(0).epochs, task.config.data.task
             fitted.table = train_table(task.splits, fitted.encoder, kind, epochs, session)
+            check_samples(fitted, task.splits.train)

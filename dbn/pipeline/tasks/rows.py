@@ -88,6 +88,8 @@ class RowsTask(Task):
         self.fitted.intervals = copy.deepcopy(start.intervals) if network else None
         if start and config.model.table and GENERATIVE_STAGES.isdisjoint(config.stage_names):
             self.fitted.table = start.table
+        if config.model.table is True and not (self.fitted.table or "pretrain" in config.stage_names):
+            raise DBNError("model.table is true, but only a pretrain stage fits a table model. Add one.")
         self.fitted.has_new_labels = bool(start and self.classes and model.name != start.model.name)
 
     def _encoder(self) -> Encoder:
