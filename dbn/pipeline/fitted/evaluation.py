@@ -130,7 +130,7 @@ def _likelihoods(
 
 
 def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
-    """Rows with weights are thinned by them. Repeats would be each other's neighbours, and tip off the judge."""
+    """Thinned by their weights, if they have any, since repeated rows would tip off the judge."""
     chosen = np.arange(len(dataset))
     if (weights := dataset.weights) is not None:
         chosen = chosen[np.random.default_rng(0).random(len(weights)) * weights.max() < weights]

@@ -29,7 +29,7 @@ class Given:
     """The held values, by their place among `columns`."""
     target: dict[int, float] = field(default_factory=dict)
     """By its place among the targets, each held quantity or the position of the held class."""
-    labels: dict[str, Any] = field(default_factory=dict)
+    labels: dict[Any, Any] = field(default_factory=dict)
     """The held targets as samples show them."""
 
     @property
