@@ -38,6 +38,20 @@ def birds(count=150, seed=0):
     )
 
 
+def quick_table(rows, *stages, model=(), epochs=3, **data):
+    """A config whose table model is good after a moment, beside a tiny stack."""
+    stages = [{"pretrain": {"epochs": epochs}}, *stages]
+    return {"data": {"train": rows} | data, "model": {"hidden": [4]} | dict(model), "stages": stages}
+
+
+def parities(count=700):
+    """Each third bit is the parity of two others, which takes the table model's hidden units."""
+    random = np.random.default_rng(0)
+    first, second = random.integers(0, 2, (2, count, 4))
+    bits = pd.DataFrame(np.hstack([first, second, first ^ second])).add_prefix("bit")
+    return bits.assign(size=random.normal(size=count))
+
+
 def command(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
@@ -59,7 +73,7 @@ def assert_same_tensors(first, second):
     ours, theirs = (load_file(run / "model.safetensors") for run in (first, second))
     assert ours.keys() == theirs.keys()
     for name in ours:
-        assert torch.equal(ours[name].view(torch.int32), theirs[name].view(torch.int32)), name
+        assert torch.equal(*(one[name].flatten().view(torch.uint8) for one in (ours, theirs))), name
 
 
 def checkpoint_every_epoch(monkeypatch):

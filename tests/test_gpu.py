@@ -90,6 +90,23 @@ def test_a_run_folder_is_written_from_the_device(device, tmp_path):
     assert len(fitted.explain(rows)) and len(fitted.describe_units(rows))
 
 
+def test_the_table_model_stays_on_the_cpu(device, tmp_path):
+    run(
+        tmp_path,
+        "gaps",
+        [{"pretrain": SHORT}, {"evaluate": {"split": "train"}}, SAMPLE],
+        out=tmp_path / "run",
+    )
+    fitted, rows = dbn.load(tmp_path / "run", device="auto"), table("gaps").iloc[:6, :-1]
+    assert fitted.model.reference.device == device
+    assert {tensor.device.type for tensor in fitted.table.state_dict().values()} == {"cpu"}
+    assert np.isfinite(fitted.score_samples(rows.assign(colour="pink"))).all()
+    assert not fitted.impute(rows, draws=1)[0].isna().any(axis=None)
+    assert len(fitted.odd_columns(rows, top=1)) == 6
+    for method in "auto", "pcd":
+        assert len(fitted.sample(6, given={"colour": "red"}, method=method)) == 6
+
+
 LEARNERS = [
     *[("binary", {"method": m}, {}) for m in ("tempering", "exact", "pseudo_likelihood", "nce")],
     *[("mixed", {"method": m}, {"labels": True}) for m in ("discriminative", "hybrid")],

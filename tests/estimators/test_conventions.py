@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from dbn import DBNClassifier, DBNImputer, DBNRegressor, DBNTransformer
+from dbn import DBNClassifier, DBNImputer, DBNOutlierDetector, DBNRegressor, DBNTransformer
 
 QUICK = {"hidden_layer_sizes": (16,), "pretrain_epochs": 2}
 SAME_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
@@ -20,6 +20,7 @@ SAME_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in
     [
         DBNTransformer(**QUICK),
         DBNImputer(**QUICK),
+        DBNOutlierDetector(**QUICK),
         DBNClassifier(**QUICK, finetune_epochs=10, learning_rate=0.05),
         DBNRegressor(**QUICK, finetune_epochs=10, learning_rate=0.05),
     ],

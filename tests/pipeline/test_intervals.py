@@ -134,6 +134,23 @@ def test_windows_are_held_out_in_stretches(monkeypatch):
     assert (seen[0].diff() == 1).all()
 
 
+def test_twins_shed_useless_inputs_as_the_network_does(monkeypatch):
+    made, trained_twins = [], calibration.trained_twins
+    monkeypatch.setattr(
+        calibration, "trained_twins", lambda *given: made.append(trained_twins(*given)) or made[0]
+    )
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(200, 8))).add_prefix("x")
+    table["y"] = table.x0 * table.x1 + 0.3 * random.normal(size=200)
+    own = config(table, {"epochs": 100}) | {"model": {"hidden": [16], "table": False}}
+    own["stages"][0] = {"pretrain": {"epochs": 60, "method": "cd"}}
+    network = dbn.train(own, quiet=True).network.linears[0].weight.detach().norm(dim=0)
+    twins = made[0].weights[0].detach().norm(dim=2).mean(0)
+    ours, theirs = (float(norms[2:].mean() / norms[:2].mean()) for norms in (twins, network))
+    print("RATIO", ours, theirs)
+    assert ours < 2 * theirs
+
+
 def test_a_run_that_breaks_off_among_the_twins_resumes(monkeypatch, tmp_path):
     skip_the_report(monkeypatch)
     own = config(toy(100), {"dropout": 0.2}) | {"device": "cpu"}

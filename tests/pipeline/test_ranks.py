@@ -62,6 +62,7 @@ def check_one_model_and_own_streams(first, second):
         assert torch.equal(first[name], second[name])
         assert first[f"{name} results"] == second[f"{name} results"]
     assert torch.equal(first["intervals"], second["intervals"])
+    assert torch.equal(first["table"], second["table"])
     assert not torch.equal(first["noise"], second["noise"])
 
 

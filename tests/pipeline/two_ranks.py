@@ -55,6 +55,9 @@ def train_whole(folder):
         data = {"train": rows, "target": -1}
         fitted = dbn.train({"data": data, "stages": [{"finetune": {"epochs": 3}}]}, quiet=True)
         found["intervals"] = torch.from_numpy(fitted.predict_interval(rows[:5, :2]))
+        rows = torch.randn(600, 3, generator=torch.Generator().manual_seed(0))
+        fitted = dbn.train({"data": {"train": rows}, "stages": [{"pretrain": {"epochs": 2}}]}, quiet=True)
+        found["table"] = torch.cat([values.flatten() for values in fitted.table.state_dict().values()])
         torch.save(found, folder / f"rank{ranks.rank}.pt")
 
 
