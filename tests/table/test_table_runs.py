@@ -96,7 +96,6 @@ def test_samples_of_arrays_keep_their_groups_and_decimals(rows, tmp_path):
     ("rows", "data", "share"),
     [
         (BIRDS.assign(count=np.where(BIRDS.mass > 4000, 4, 1)), {"weight": "count"}, 0.8),
-        (BIRDS[BIRDS.mass < 4000], {"unlabeled": BIRDS[BIRDS.mass > 4000], "valid_fraction": 0}, 0.5),
         (GAPS.fillna({"mass": -999}), {"gaps": ["-999"]}, 0.5),
         (BIRDS, {"missing": "refuse", "max_rows": 120}, 0.5),
         (BIRDS.assign(twice=2 * BIRDS.mass, site=1), {}, 0.5),
@@ -109,8 +108,10 @@ def test_data_settings_reach_it(rows, data, share):
     assert drawn.mass.min() > 2000 and (drawn.mass > 4000).mean() == pytest.approx(share, abs=0.13)
 
 
-def test_unlabelled_rows_are_no_cause_for_a_warning():
-    trained(BIRDS[BIRDS.mass < 4000], unlabeled=BIRDS[BIRDS.mass > 4000])
+def test_unlabelled_rows_are_learned_and_are_no_cause_for_a_warning():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)))
+    drawn = trained(rows[:50], unlabeled=rows[50:] + 3).sample(1000, seed=0)
+    assert (drawn[0] > 1.5).mean() == pytest.approx(0.73, abs=0.07)
 
 
 def test_windows_keep_their_order():

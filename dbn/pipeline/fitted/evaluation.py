@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from dbn.data import Dataset, Rows, TargetEncoder
+from dbn.data import Dataset, Rows, Splits, TargetEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.fidelity import FEWEST_ROWS, sample_scores, unlikeness
+from dbn.inference.inputs import at_most
 from dbn.inference.likelihood import estimate_likelihood
 from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBN
@@ -139,20 +140,30 @@ def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
         return fitted.rows_of(dataset.subset(chosen)).tensor().cpu()
 
 
-def check_samples(fitted: Parts, train: Dataset, drawn: Tensor | None = None) -> None:
+def _learned_rows(fitted: Parts, splits: Splits) -> Tensor:
+    """Training rows and unlabelled ones, in the proportion in which the model met them."""
+    datasets = [dataset for dataset in (splits.train, splits.unlabeled) if dataset]
+    parts = [
+        (_some_rows(fitted, one), len(one) if one.weights is None else one.weights.sum()) for one in datasets
+    ]
+    share = min(len(rows) / mass for rows, mass in parts)
+    return torch.cat([at_most(rows, round(share * mass)) for rows, mass in parts])
+
+
+def check_samples(fitted: Parts, splits: Splits, drawn: Tensor | None = None) -> None:
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]) if drawn is None else drawn
-    if warning := unlikeness(_some_rows(fitted, train), drawn.cpu(), fitted.encoder.names):
+    if warning := unlikeness(_learned_rows(fitted, splits), drawn.cpu(), fitted.encoder.names):
         warn(warning)
 
 
-def _sample_scores(fitted: Parts, dataset: Dataset, train: Dataset | None) -> Record:
+def _sample_scores(fitted: Parts, dataset: Dataset, splits: Splits | None) -> Record:
     if len(real := _some_rows(fitted, dataset)) < FEWEST_ROWS:
         return {}
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
     # A table model was checked when it was fitted.
-    if train is not None and not fitted.table:
-        check_samples(fitted, train, drawn)
-    seen = None if train is None or train is dataset else _some_rows(fitted, train)
+    if splits and not fitted.table:
+        check_samples(fitted, splits, drawn)
+    seen = _some_rows(fitted, splits.train) if splits and splits.train is not dataset else None
     return {"samples": sample_scores(real, drawn, seen) | {"rows": len(real)}}
 
 
@@ -163,7 +174,7 @@ def evaluate(
     settings: EvaluateSettings,
     generator: Generator,
     ranks: Ranks = ALONE,
-    train: Dataset | None = None,
+    splits: Splits | None = None,
 ) -> dict[str, Any]:
     rows = fitted.rows_of(dataset)
     results: dict[str, Any] = {"rows": len(rows)} | _predictions(fitted, rows, dataset)
@@ -176,7 +187,7 @@ def evaluate(
     is_table = isinstance(fitted.encoder, TableEncoder) and fitted.encoder.size <= _MOST_SCORED_UNITS
     is_wanted = settings.likelihood and is_table if settings.samples == "auto" else settings.samples
     if is_wanted and fitted.is_generative:
-        results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, train))
+        results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, splits))
     return results
 
 

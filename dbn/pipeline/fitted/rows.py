@@ -158,7 +158,7 @@ class Fitted(Parts):
         else:
             dataset = self.dataset_of(data, targets)
         generator = self.generator(self.config["seed"], "evaluate")
-        results |= evaluate(self, dataset, chosen, generator, train=splits.train if splits else None)
+        results |= evaluate(self, dataset, chosen, generator, splits=splits)
         if self.can_predict and self.target and "predicted_by" not in results:
             warn(f"No row has a value of {listed(self.target.names)}, so predictions are not measured.")
         return results

@@ -38,7 +38,7 @@ class Evaluate(EvaluateSettings, RowsStage):
         (split, dataset), ranks = chosen_split(task.splits, self.split), session.ranks
         # The stream of `Fitted.evaluate`, so that it repeats these figures.
         stream = task.fitted.generator(session.seed, f"evaluate {ranks.rank}" if ranks.rank else "evaluate")
-        measure = partial(evaluate, task.fitted, dataset, self, stream, ranks, task.splits.train)
+        measure = partial(evaluate, task.fitted, dataset, self, stream, ranks, task.splits)
         task.record_evaluation(session, split, measure)
 
     def report(self, task: RowsTask) -> Iterator[Section]:

@@ -56,4 +56,4 @@ class Pretrain(PretrainSettings, RowsStage):
         if self._wants_table(task):
             epochs, kind = self.for_layer(0).epochs, task.config.data.task
             fitted.table = train_table(task.splits, fitted.encoder, kind, epochs, session)
-            check_samples(fitted, task.splits.train)
+            check_samples(fitted, task.splits)
