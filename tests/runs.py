@@ -44,14 +44,6 @@ def quick_table(rows, *stages, model=(), epochs=3, **data):
     return {"data": {"train": rows} | data, "model": {"hidden": [4]} | dict(model), "stages": stages}
 
 
-def parities(count=700):
-    """Each third bit is the parity of two others, which takes the table model's hidden units."""
-    random = np.random.default_rng(0)
-    first, second = random.integers(0, 2, (2, count, 4))
-    bits = pd.DataFrame(np.hstack([first, second, first ^ second])).add_prefix("bit")
-    return bits.assign(size=random.normal(size=count))
-
-
 def command(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 

@@ -143,7 +143,8 @@ def test_twins_shed_useless_inputs_as_the_network_does(monkeypatch):
     table = pd.DataFrame(random.normal(size=(200, 8))).add_prefix("x")
     table["y"] = table.x0 * table.x1 + 0.3 * random.normal(size=200)
     own = config(table, {"epochs": 100}) | {"model": {"hidden": [16], "table": False}}
-    own["stages"][0] = {"pretrain": {"epochs": 60, "method": "cd"}}
+    # Idle units are what switches the penalty on.
+    own["stages"][0] = {"pretrain": {"epochs": 1, "learning_rate": 1e-4}}
     network = dbn.train(own, quiet=True).network.linears[0].weight.detach().norm(dim=0)
     twins = made[0].weights[0].detach().norm(dim=2).mean(0)
     ours, theirs = (float(norms[2:].mean() / norms[:2].mean()) for norms in (twins, network))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from runs import assert_same_tensors, birds, break_off, parities, quick_table, skip_the_report
+from runs import assert_same_tensors, birds, break_off, quick_table, skip_the_report
 
 import dbn
 
@@ -152,10 +152,11 @@ def test_torchs_modes_change_nothing(run):
 
 def test_a_run_that_breaks_off_among_its_hidden_units_resumes(monkeypatch, tmp_path):
     skip_the_report(monkeypatch)
-    config = quick_table(parities(), epochs=15) | {"device": "cpu"}
-    config["stages"][0]["pretrain"]["batch_size"] = 700
+    numbers = np.random.default_rng(0).normal(size=(2000, 6))
+    config = quick_table(np.hstack([numbers, numbers > 0])) | {"device": "cpu"}
+    config["stages"][0]["pretrain"]["batch_size"] = 2000
     assert dbn.train(config, out=tmp_path / "whole", quiet=True).table.hidden.size
-    break_off(config, tmp_path / "broken", updates=60)
+    break_off(config, tmp_path / "broken", updates=3 + 25)
     assert (tmp_path / "broken" / "checkpoint" / "pretrain-table.safetensors").exists()
     dbn.train(config, out=tmp_path / "broken", resume=True, quiet=True)
     assert_same_tensors(tmp_path / "whole", tmp_path / "broken")
