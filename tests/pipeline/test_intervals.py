@@ -148,8 +148,8 @@ def test_twins_shed_useless_inputs_as_the_network_does(monkeypatch):
     network = dbn.train(own, quiet=True).network.linears[0].weight.detach().norm(dim=0)
     twins = made[0].weights[0].detach().norm(dim=2).mean(0)
     ours, theirs = (float(norms[2:].mean() / norms[:2].mean()) for norms in (twins, network))
-    print("RATIO", ours, theirs)
-    assert ours < 2 * theirs
+    # It is 1.35 times as much with the penalty, and 1.85 times without.
+    assert ours < 1.6 * theirs
 
 
 def test_a_run_that_breaks_off_among_the_twins_resumes(monkeypatch, tmp_path):

@@ -100,7 +100,7 @@ def test_samples_of_arrays_keep_their_groups_and_decimals(rows, tmp_path):
         (BIRDS, {"missing": "refuse", "max_rows": 120}, 0.5),
         (BIRDS.assign(twice=2 * BIRDS.mass, site=1), {}, 0.5),
     ],
-    ids=["weights", "unlabelled rows", "gaps", "no gaps", "collinear and constant"],
+    ids=["weights", "gaps", "no gaps", "collinear and constant"],
 )
 @lenient
 def test_data_settings_reach_it(rows, data, share):
