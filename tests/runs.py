@@ -38,6 +38,12 @@ def birds(count=150, seed=0):
     )
 
 
+def quick_table(rows, *stages, model=(), epochs=3, **data):
+    """A config whose table model is good after a moment, beside a tiny stack."""
+    stages = [{"pretrain": {"epochs": epochs}}, *stages]
+    return {"data": {"train": rows} | data, "model": {"hidden": [4]} | dict(model), "stages": stages}
+
+
 def command(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
@@ -59,7 +65,7 @@ def assert_same_tensors(first, second):
     ours, theirs = (load_file(run / "model.safetensors") for run in (first, second))
     assert ours.keys() == theirs.keys()
     for name in ours:
-        assert torch.equal(ours[name].view(torch.int32), theirs[name].view(torch.int32)), name
+        assert torch.equal(*(one[name].flatten().view(torch.uint8) for one in (ours, theirs))), name
 
 
 def checkpoint_every_epoch(monkeypatch):

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from dbn.data import Dataset, Rows, TargetEncoder
+from dbn.data import Dataset, Rows, Splits, TargetEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.fidelity import FEWEST_ROWS, sample_scores, unlikeness
+from dbn.inference.inputs import at_most
 from dbn.inference.likelihood import estimate_likelihood
 from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBN
@@ -130,27 +131,39 @@ def _likelihoods(
 
 
 def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
-    """Drawn by their weights, if they have any."""
-    chosen = subsample(len(dataset), _SCORED_SAMPLES).numpy()
-    if dataset.weights is not None:
-        chosen = np.random.default_rng(0).choice(
-            len(dataset), len(chosen), p=dataset.weights / dataset.weights.sum()
-        )
+    """Thinned by their weights, if they have any, since repeated rows would tip off the judge."""
+    chosen = np.arange(len(dataset))
+    if (weights := dataset.weights) is not None:
+        chosen = chosen[np.random.default_rng(0).random(len(weights)) * weights.max() < weights]
+    chosen = chosen[subsample(len(chosen), _SCORED_SAMPLES).numpy()]
     with caught_warnings(silent=True):
         return fitted.rows_of(dataset.subset(chosen)).tensor().cpu()
 
 
-def check_samples(fitted: Parts, train: Dataset, drawn: Tensor) -> None:
-    if warning := unlikeness(_some_rows(fitted, train), drawn.cpu(), fitted.encoder.names):
+def _learned_rows(fitted: Parts, splits: Splits) -> Tensor:
+    """Training rows and unlabelled ones, in the proportion in which the model met them."""
+    datasets = [dataset for dataset in (splits.train, splits.unlabeled) if dataset]
+    parts = [
+        (_some_rows(fitted, one), len(one) if one.weights is None else one.weights.sum()) for one in datasets
+    ]
+    share = min(len(rows) / mass for rows, mass in parts)
+    return torch.cat([at_most(rows, round(share * mass)) for rows, mass in parts])
+
+
+def check_samples(fitted: Parts, splits: Splits, drawn: Tensor | None = None) -> None:
+    drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]) if drawn is None else drawn
+    if warning := unlikeness(_learned_rows(fitted, splits), drawn.cpu(), fitted.encoder.names):
         warn(warning)
 
 
-def _sample_scores(fitted: Parts, dataset: Dataset, train: Dataset | None) -> Record:
-    real = _some_rows(fitted, dataset)
+def _sample_scores(fitted: Parts, dataset: Dataset, splits: Splits | None) -> Record:
+    if len(real := _some_rows(fitted, dataset)) < FEWEST_ROWS:
+        return {}
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
-    if train is not None:
-        check_samples(fitted, train, drawn)
-    seen = None if train is None or train is dataset else _some_rows(fitted, train)
+    # A table model was checked when it was fitted.
+    if splits and not fitted.table:
+        check_samples(fitted, splits, drawn)
+    seen = _some_rows(fitted, splits.train) if splits and splits.train is not dataset else None
     return {"samples": sample_scores(real, drawn, seen) | {"rows": len(real)}}
 
 
@@ -161,7 +174,7 @@ def evaluate(
     settings: EvaluateSettings,
     generator: Generator,
     ranks: Ranks = ALONE,
-    train: Dataset | None = None,
+    splits: Splits | None = None,
 ) -> dict[str, Any]:
     rows = fitted.rows_of(dataset)
     results: dict[str, Any] = {"rows": len(rows)} | _predictions(fitted, rows, dataset)
@@ -173,8 +186,8 @@ def evaluate(
 
     is_table = isinstance(fitted.encoder, TableEncoder) and fitted.encoder.size <= _MOST_SCORED_UNITS
     is_wanted = settings.likelihood and is_table if settings.samples == "auto" else settings.samples
-    if is_wanted and fitted.is_generative and len(rows) >= FEWEST_ROWS:
-        results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, train))
+    if is_wanted and fitted.is_generative:
+        results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, splits))
     return results
 
 
@@ -202,7 +215,7 @@ def summary_lines(results: dict[str, Any]) -> list[str]:
             figures = [
                 f"{own.replace('_', ' ')} {figure:.3f}" for own, figure in value.items() if own != "rows"
             ]
-            lines.append(f"samples: {', '.join(figures)}".replace("auc", "AUC"))
+            lines.append(f"samples: {', '.join(figures)} (no guarantee of privacy)".replace("auc", "AUC"))
         elif key.startswith("error"):
             lines.append(f"{name}: {value:.2%}")
         elif isinstance(value, float):
