@@ -11,8 +11,8 @@ from dbn.version import __version__ as __version__
 if TYPE_CHECKING:
     from dbn.errors import DBNError, DBNWarning
     from dbn.estimators import DBNClassifier, DBNImputer, DBNOutlierDetector, DBNRegressor, DBNTransformer
-    from dbn.inference.estimate import Estimate
-    from dbn.inference.likelihood import log_likelihood, log_partition
+    from dbn.inference.density.estimate import Estimate
+    from dbn.inference.density.likelihood import log_likelihood, log_partition
     from dbn.models import DBM, DBN, RBM
     from dbn.pipeline.run import load, train
     from dbn.registry import register
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "errors": ("DBNError", "DBNWarning"),
     "estimators": ("DBNClassifier", "DBNImputer", "DBNOutlierDetector", "DBNRegressor", "DBNTransformer"),
-    "inference.estimate": ("Estimate",),
-    "inference.likelihood": ("log_likelihood", "log_partition"),
+    "inference.density.estimate": ("Estimate",),
+    "inference.density.likelihood": ("log_likelihood", "log_partition"),
     "models": ("DBM", "DBN", "RBM"),
     "pipeline.run": ("load", "train"),
     "registry": ("register",),

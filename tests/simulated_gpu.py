@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from dbn import randomness
 from dbn.estimators import base
-from dbn.inference import scores
+from dbn.inference.density import scores
 from dbn.pipeline import run
 
 DEVICE = torch.device("meta")

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dbn.data.cells import Lookup
 from dbn.data.encoders.base import Encoder
-from dbn.data.windows import series_name
+from dbn.data.series.windows import series_name
 from dbn.errors import DBNError
 
 

@@ -17,8 +17,8 @@ from dbn.data.readers.parsing.archives import SPLIT_WORDS
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import as_labels, positions, take_columns
+from dbn.data.series.windows import windowed
 from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
-from dbn.data.windows import windowed
 from dbn.errors import DBNError, warn
 
 _ALL_SPLIT_WORDS = {word for words in SPLIT_WORDS.values() for word in words}

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from dbn.data.checks.digest import digest
+from dbn.data.checks.review import review
 from dbn.data.dataset import Dataset
-from dbn.data.digest import digest
 from dbn.data.encoders.targets import choose_task
-from dbn.data.review import review
+from dbn.data.series.windows import overlap, windowed
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
-from dbn.data.windows import overlap, windowed
 from dbn.errors import DBNError
 
 # A score on fewer rows is too noisy to stop training on.

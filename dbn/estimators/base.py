@@ -14,12 +14,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dbn.data import Dataset, split_dataset
+from dbn.data.checks.review import review
 from dbn.data.dataset import as_inputs, unmasked
-from dbn.data.review import review
 from dbn.data.single import row_as_table
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings, warn
-from dbn.inference.health import unit_health
+from dbn.inference.checks.health import unit_health
 from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.fitted.rows import Fitted

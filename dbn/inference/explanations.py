@@ -6,8 +6,8 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
+from dbn.inference.checks.moments import affordable_samples, correlations, liveliest, unit_columns
 from dbn.inference.inputs import as_deep, at_most, checked_rows, chunks
-from dbn.inference.moments import affordable_samples, correlations, liveliest, unit_columns
 from dbn.models import Model
 from dbn.randomness import given_or_fresh
 

@@ -14,8 +14,8 @@ from dbn.data.readers import read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import positions
+from dbn.data.series.windows import series_name
 from dbn.data.sources import source_files
-from dbn.data.windows import series_name
 from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.inference.animation import chain_frames

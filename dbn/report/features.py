@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dbn.inference.checks.moments import correlations, liveliest, unit_columns
 from dbn.inference.explanations import active_units, unit_preferences
 from dbn.inference.inputs import at_most
-from dbn.inference.moments import correlations, liveliest, unit_columns
 from dbn.models import Generative
 from dbn.models.autoencoder import Autoencoder
 from dbn.randomness import subsample

@@ -5,11 +5,11 @@ import pytest
 import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, random_rbm, table_of, two_modes
 
-from dbn.inference import diagnostics
-from dbn.inference.diagnostics import diagnose
-from dbn.inference.health import unit_health
-from dbn.inference.mixing import autocorrelation_time
-from dbn.inference.moments import correlations
+from dbn.inference.checks import diagnostics
+from dbn.inference.checks.diagnostics import diagnose
+from dbn.inference.checks.health import unit_health
+from dbn.inference.checks.mixing import autocorrelation_time
+from dbn.inference.checks.moments import correlations
 from dbn.models import RBM
 from dbn.units import Bernoulli
 from dbn.units.relu import Relu

@@ -20,9 +20,9 @@ from enumeration import (
 from scipy import integrate
 
 from dbn.errors import DBNError
-from dbn.inference.likelihood import estimate_likelihood, log_likelihood
-from dbn.inference.scores import row_scores
-from dbn.inference.settings import LikelihoodSettings
+from dbn.inference.density.likelihood import estimate_likelihood, log_likelihood
+from dbn.inference.density.scores import row_scores
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.models import DBN, RBM
 from dbn.ranks import Ranks
 

@@ -7,9 +7,9 @@ import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, binary_states, random_rbm, table_of, two_modes
 
 from dbn.errors import DBNError, DBNWarning
-from dbn.inference.exact import exact_log_partition
-from dbn.inference.likelihood import estimate_partition, log_likelihood, log_partition
-from dbn.inference.settings import LikelihoodSettings
+from dbn.inference.density.exact import exact_log_partition
+from dbn.inference.density.likelihood import estimate_partition, log_likelihood, log_partition
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.models import DBM, RBM
 from dbn.ranks import Ranks
 

@@ -5,7 +5,7 @@ import torch
 from enumeration import REAL_MODELS, SMALL_MODELS, random_rbm, table_of
 
 from dbn.inference import inputs
-from dbn.inference.scores import row_scores
+from dbn.inference.density.scores import row_scores
 
 MODELS = SMALL_MODELS | REAL_MODELS
 

@@ -9,7 +9,7 @@ from runs import birds, quick_table
 from scipy.stats import ks_2samp
 
 import dbn
-from dbn.inference.fidelity import judge_auc, marginal_distances, sample_scores, unlikeness
+from dbn.inference.checks.fidelity import judge_auc, marginal_distances, sample_scores, unlikeness
 from dbn.pipeline.fitted.evaluation import summary_lines
 
 pytestmark = pytest.mark.filterwarnings("error::dbn.DBNWarning")

@@ -8,7 +8,7 @@ from updates import assert_same_gradient, autograd_of, contrastive, step_taken
 
 from dbn import RBM
 from dbn.data.batches import Batch
-from dbn.inference.exact import exact_log_partition
+from dbn.inference.density.exact import exact_log_partition
 from dbn.training.gradients.centering import Statistics, ascend_likelihood
 from dbn.training.optimizer import Optimizer
 

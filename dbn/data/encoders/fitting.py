@@ -16,8 +16,8 @@ from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pix
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
 from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.table import TableEncoder
+from dbn.data.series.windows import series_name
 from dbn.data.settings import DataSettings
-from dbn.data.windows import series_name
 from dbn.errors import DBNError
 
 _SAMPLE_VALUES = 2**24

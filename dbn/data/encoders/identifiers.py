@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from dbn.data.times import as_dates
-from dbn.data.windows import series_name
+from dbn.data.series.times import as_dates
+from dbn.data.series.windows import series_name
 
 IDENTIFIER, DATES = "like an identifier", "dates or times"
 _ID_NAME = re.compile(

@@ -17,7 +17,7 @@ from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, l
 from dbn.data.encoders.columns import LARGEST_WHOLE, Column, gap_words
 from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale, units_of
 from dbn.data.rows import Rows
-from dbn.data.windows import series_name
+from dbn.data.series.windows import series_name
 from dbn.errors import DBNError, warn
 
 # Stored models rely on this order. Any other family follows these, and categorical units come last.

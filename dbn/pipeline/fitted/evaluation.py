@@ -11,10 +11,10 @@ from torch import Generator, Tensor
 from dbn.data import Dataset, Rows, Splits, TargetEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, caught_warnings, warn
-from dbn.inference.fidelity import FEWEST_ROWS, sample_scores, unlikeness
+from dbn.inference.checks.fidelity import FEWEST_ROWS, sample_scores, unlikeness
+from dbn.inference.density.likelihood import estimate_likelihood
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.inference.inputs import at_most
-from dbn.inference.likelihood import estimate_likelihood
-from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBN
 from dbn.pipeline.fitted.parts import Parts
 from dbn.pipeline.fitted.sampling import encoded_samples

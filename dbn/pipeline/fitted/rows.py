@@ -15,9 +15,9 @@ from dbn.data.encoders.unseen import score_rows
 from dbn.data.single import row_as_table
 from dbn.errors import DBNError, warn
 from dbn.inference.conditional import complete
+from dbn.inference.density.scores import row_scores
 from dbn.inference.explanations import active_units, associations, unit_preferences
 from dbn.inference.inputs import as_deep
-from dbn.inference.scores import row_scores
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from dbn.data import Dataset, Encoder, Splits, TargetEncoder, fit_target
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, caught_warnings, warn
-from dbn.inference.estimate import Estimate
+from dbn.inference.density.estimate import Estimate
 from dbn.models.table import TableModel
 from dbn.pipeline.fitted.given import Given
 from dbn.randomness import subsample

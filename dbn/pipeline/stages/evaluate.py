@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from dbn.errors import DBNError
+from dbn.inference.density.likelihood import check_summable
 from dbn.inference.inputs import as_deep
-from dbn.inference.likelihood import check_summable
 from dbn.pipeline.config.schema import Config
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.fitted.base import chosen_split

@@ -10,9 +10,9 @@ from torch import Generator, Tensor
 
 from dbn.data import Dataset, Splits
 from dbn.data.batches import TrainingData
-from dbn.inference.diagnostics import diagnose
+from dbn.inference.checks.diagnostics import diagnose
+from dbn.inference.checks.moments import affordable_samples
 from dbn.inference.inputs import at_most
-from dbn.inference.moments import affordable_samples
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.fitted.rows import Fitted
 from dbn.pipeline.fitted.sampling import encoded_samples

@@ -10,8 +10,8 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.data.batches import Examples, TrainingData
-from dbn.inference.likelihood import estimate_likelihood
-from dbn.inference.settings import LikelihoodSettings
+from dbn.inference.density.likelihood import estimate_likelihood
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.models import DBN, RBM, Generative, Model
 from dbn.training.callbacks import Monitor
 from dbn.training.learners.base import Learner

@@ -3,7 +3,7 @@
 from torch import Generator, Tensor
 
 from dbn.data.batches import Batch
-from dbn.inference.exact import exact_log_partition
+from dbn.inference.density.exact import exact_log_partition
 from dbn.registry import register
 from dbn.training.learners.base import Learner
 

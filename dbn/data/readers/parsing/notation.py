@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from dbn.data.cells import GAPS, holds_numbers, is_gap_among_numbers, is_numeric, shown
+from dbn.data.checks.totals import summary_row
 from dbn.data.settings import DataSettings
-from dbn.data.totals import summary_row
 from dbn.errors import DBNError
 
 _THOUSANDS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from dbn.inference.moments import unit_columns
+from dbn.inference.checks.moments import unit_columns
 from dbn.models.bipartite import Bipartite
 
 _DIRECTIONS = 3

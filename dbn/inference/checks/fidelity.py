@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dbn.inference.checks.moments import correlations, liveliest
 from dbn.inference.inputs import at_most
-from dbn.inference.moments import correlations, liveliest
 
 FEWEST_ROWS = 30
 _MOST_CORRELATED = 200

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from dbn.data.cells import GAPS, distinct, holds_numbers, is_numeric, listed, spelling
+from dbn.data.checks.totals import summary_row
 from dbn.data.dataset import Dataset, default_names, dense_rows
 from dbn.data.settings import DataSettings
-from dbn.data.totals import summary_row
 from dbn.errors import warn
 from dbn.randomness import subsample
 
@@ -57,6 +57,7 @@ def _placeholder(column: pd.Series) -> str | None:
         # Any other number must repeat, apart from its neighbours and far from the middle. Zero is a value.
         if end and len(rest) > _NEIGHBOURS and gap > 2 * abs(rest[0] - rest[_NEIGHBOURS]):
             low, middle, high = np.quantile(values[values != end], [0.25, 0.5, 0.75])
-            if (values == end).sum() > 1 and abs(end - middle) > 3.5 * (high - low) > 0:
+            is_foreign = end < 0 or end > 5 * np.abs(rest).max()
+            if is_foreign and (values == end).sum() > 1 and abs(end - middle) > 3.5 * (high - low) > 0:
                 return text
     return None

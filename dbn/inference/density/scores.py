@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Generator, Tensor, nn
 
-from dbn.inference import belief, boltzmann, exact
+from dbn.inference.density import belief, boltzmann, exact
 from dbn.inference.inputs import as_deep, checked_rows, chunks
 from dbn.models import DBM, Model
 from dbn.models.bipartite import Bipartite

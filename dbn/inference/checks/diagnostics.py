@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from dbn.inference import belief, boltzmann
-from dbn.inference.health import UnitHealth, unit_health
+from dbn.inference.checks.health import UnitHealth, unit_health
+from dbn.inference.checks.mixing import chain_time
+from dbn.inference.checks.moments import affordable_samples, correlations, liveliest
+from dbn.inference.density import belief, boltzmann
+from dbn.inference.density.scores import row_scores
 from dbn.inference.inputs import as_deep, at_most, checked_rows, exactly
-from dbn.inference.mixing import chain_time
-from dbn.inference.moments import affordable_samples, correlations, liveliest
-from dbn.inference.scores import row_scores
 from dbn.models import DBM, DBN, Model
 from dbn.samplers.annealing import AnnealingPath
 from dbn.samplers.tempering import temper

@@ -8,9 +8,9 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError
-from dbn.inference.estimate import Estimate
+from dbn.inference.density.estimate import Estimate
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.inference.inputs import chunks, exactly
-from dbn.inference.settings import LikelihoodSettings
 from dbn.models.bipartite import Bipartite
 from dbn.ranks import Ranks
 from dbn.samplers.annealing import AnnealingPath

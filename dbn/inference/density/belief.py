@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor
 
-from dbn.inference import exact
+from dbn.inference.density import exact
 from dbn.inference.inputs import CHUNK_VALUES, chunks
 from dbn.models import DBN
 from dbn.models.bipartite import Bipartite

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dbn.data.dataset import Dataset, default_names, dense_rows
+from dbn.data.series.times import refuse_backwards
 from dbn.data.settings import Window
-from dbn.data.times import refuse_backwards
 from dbn.errors import DBNError
 
 _LAG = re.compile(r"\[t(-[0-9]+)?\]$")

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
-from dbn.inference import exact
+from dbn.inference.density import exact
 from dbn.inference.inputs import chunks
 from dbn.models import DBM
 from dbn.models.generative import padded

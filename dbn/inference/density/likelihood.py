@@ -9,12 +9,12 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.errors import DBNError, warn
-from dbn.inference import belief, boltzmann, exact
-from dbn.inference.ais import annealed_partition
-from dbn.inference.estimate import Estimate, Kind
+from dbn.inference.density import belief, boltzmann, exact
+from dbn.inference.density.ais import annealed_partition
+from dbn.inference.density.estimate import Estimate, Kind
+from dbn.inference.density.scores import in_float64
+from dbn.inference.density.settings import LikelihoodSettings
 from dbn.inference.inputs import as_deep, at_most, binarized, checked_rows
-from dbn.inference.scores import in_float64
-from dbn.inference.settings import LikelihoodSettings
 from dbn.models import DBM, DBN, Model
 from dbn.models.bipartite import Bipartite
 from dbn.models.generative import padded

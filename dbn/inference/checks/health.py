@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dbn.inference.checks.moments import unit_columns
 from dbn.inference.inputs import CHUNK_VALUES, at_most
-from dbn.inference.moments import unit_columns
 from dbn.units import Units
 
 _ROWS = 2000

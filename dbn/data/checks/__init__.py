@@ -1,0 +1,1 @@
+"""Whether rows are data at all, and still the same data."""

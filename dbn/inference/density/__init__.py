@@ -1,0 +1,1 @@
+"""Likelihoods, log Z and the scores of rows."""
