@@ -211,7 +211,7 @@ def groups():
 
 
 SECTIONS = {
-    samples: "Judge: DBN | Copula | Classifier: on DBN's | On copula's | On real rows | Leakage: DBN | Copula",
+    samples: "Judge: DBN | Copula | Classifier: DBN | Copula | Real rows | Leakage: DBN | Copula",
     gaps: "Numbers: DBN | KNN | Iterative | Words: DBN | KNN | Iterative",
     outliers: "Scattered: DBN | Forest | Dirty: DBN | Forest | Cluster: DBN | Forest | Dirty: DBN | Forest",
 }

@@ -243,3 +243,9 @@ def test_a_likelihood_leaves_masked_cells_out():
     rbm, rows = dbn.RBM(3, 2), np.ma.array([[1, 0, 1], [0, 1, 1]], mask=[[1, 0, 0], [0, 0, 1]])
     gaps = rows.astype(float).filled(np.nan)
     assert dbn.log_likelihood(rbm, rows).value == dbn.log_likelihood(rbm, gaps).value
+
+
+@pytest.mark.filterwarnings("error::dbn.DBNWarning")
+def test_a_common_high_value_is_no_placeholder():
+    table = pd.DataFrame({"roads": [1, 2, 3, 4, 4, 5, 5, 6, 7, 8, 24, 24] * 5})
+    assert dbn.train({"data": {"train": table}, "stages": [{"pretrain": {"epochs": 1}}]}, quiet=True).table

@@ -18,9 +18,11 @@ each_version = pytest.mark.parametrize(
 )
 
 
-@each_version
-@pytest.mark.parametrize("name", WRITER["MODELS"])
-def test_a_stored_model_opens_whole_and_answers_as_it_did(name, folder, tmp_path):
+@pytest.mark.parametrize(
+    "stored", sorted(HERE.glob("format-*/*.safetensors")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_stored_model_opens_whole_and_answers_as_it_did(stored, tmp_path):
+    folder, name = stored.parent, stored.stem
     dbn.load(folder / f"{name}.safetensors").save(tmp_path / "again.safetensors")
     expected, rows = json.loads((folder / "answers.json").read_text())[name], WRITER["MODELS"][name][1][:3]
     for path in (folder / f"{name}.safetensors", tmp_path / "again.safetensors"):

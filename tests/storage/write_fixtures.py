@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from runs import birds, break_off, tiny
 
 import dbn
@@ -14,6 +15,10 @@ from dbn.files import FORMAT_VERSION
 
 TABLE = birds(60).assign(debt=np.geomspace(1, 1e6, 60), site="A", id=[f"B{k}" for k in range(60)])
 TABLE.loc[::7, "wing"] = np.nan
+# Enough rows, and a rule over many columns, for a table model to keep its hidden units.
+VOTES = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (3000, 9))).add_prefix("vote")
+MANY = birds(3000)[["wing", "island"]].join(VOTES).assign(passed=VOTES.sum(axis=1) > 4)
+MANY.loc[::7, "wing"] = np.nan
 IMAGES = np.arange(60 * 9).reshape(60, 3, 3) % 7 / 6
 MODELS = {
     "dbn": (
@@ -28,12 +33,21 @@ MODELS = {
         IMAGES,
         TABLE[["mass", "debt"]],
     ),
+    "table": (
+        tiny({"pretrain": {"epochs": 4}}, "finetune", hidden=[4, 3], labels=False, max_rows=None),
+        MANY,
+        birds(3000).mass,
+    ),
 }
 
 
 def answers(fitted, rows):
     outputs = fitted.predict(rows) if fitted.classes is None else fitted.predict_proba(rows)
-    return {"features": fitted.transform(rows, layer=2), "top": fitted.transform(rows), "outputs": outputs}
+    found = {"features": fitted.transform(rows, layer=2), "top": fitted.transform(rows), "outputs": outputs}
+    if fitted.table:
+        found |= {"scores": fitted.score_samples(rows), "filled": fitted.impute(rows).wing.to_numpy()}
+        found |= {"drawn": fitted.sample(3, seed=0).wing.to_numpy(), "bounds": fitted.predict_interval(rows)}
+    return found
 
 
 def write_broken_off_run(folder):

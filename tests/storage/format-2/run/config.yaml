@@ -1,0 +1,74 @@
+seed: 0
+device: cpu
+data:
+  train: digits
+  valid: null
+  test: null
+  unlabeled: null
+  target: null
+  task: auto
+  weight: null
+  ratings: null
+  valid_fraction: 0.0
+  test_fraction: 0.0
+  max_rows: null
+  max_labels: null
+  binarize: none
+  missing: auto
+  columns: {}
+  header: auto
+  encoding: utf-8-sig
+  separator: auto
+  decimal: auto
+  gaps: null
+  sheet: null
+  transpose: false
+  window: null
+model:
+  hidden:
+  - 3
+  - 2
+  visible: auto
+  labels: true
+  table: auto
+  robust: false
+  start_from: null
+stages:
+- pretrain:
+    epochs: 2
+    batch_size: 500
+    optimizer: adam
+    learning_rate: auto
+    schedule: cosine
+    momentum: 0.9
+    weight_decay: auto
+    patience: null
+    gibbs_steps: 1
+    chains: auto
+    temperatures: 10
+    centered: true
+    method: auto
+    noise: 0.1
+    generative_weight: 0.01
+    sparsity_target: null
+    sparsity_cost: 1.0
+    min_deviation: 0.1
+    propagate: means
+    track: pseudo_likelihood
+    layers: []
+- updown:
+    epochs: 2
+    batch_size: 500
+    optimizer: adam
+    learning_rate: auto
+    schedule: cosine
+    momentum: 0.9
+    weight_decay: auto
+    patience: null
+    gibbs_steps: 5
+    chains: auto
+    temperatures: 10
+    centered: true
+    method: pcd
+    track: error
+    discriminative_weight: 0.0
