@@ -83,6 +83,15 @@ def test_fits_in_threads_change_no_global_state():
     assert warnings.filters == filters and torch.equal(torch.get_rng_state(), random)
 
 
+@pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
+def test_our_warning_is_never_switched_off_even_briefly(monkeypatch):
+    """Threads would undo each other's changes only now and then, so this watches for the changes."""
+    changes = []
+    monkeypatch.setattr(warnings, "simplefilter", lambda *words, **_: changes.append(words))
+    classify(0)
+    assert not [words for words in changes if dbn.DBNWarning in words]
+
+
 def test_without_numbas_compiler_torch_does_the_work():
     script = "import torch, dbn; print(len(dbn.fit(dbn.RBM(6, 3), torch.eye(6), epochs=2)))"
     said = subprocess.check_output(
