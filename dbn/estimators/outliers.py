@@ -70,13 +70,12 @@ class DBNOutlierDetector(OutlierMixin, DBNEstimator):
 
     def _threshold(self, dataset: Dataset) -> float:
         fitted, weights = self.fitted_, dataset.weights
-        scores = fitted.score_samples(dataset)
         if self.contamination != "auto":
-            return float(_quantiles(scores, self.contamination, weights))
+            return float(_quantiles(fitted.score_samples(dataset), self.contamination, weights))
         if fitted.table and _FEWEST_ROWS <= len(dataset) < _ROWS_A_UNIT * fitted.encoder.size:
             places, scores = held_out_scores(fitted, dataset)
-            weights = None if weights is None else weights[places]
-        return _fence(scores, weights)
+            return _fence(scores, None if weights is None else weights[places])
+        return _fence(fitted.score_samples(dataset), weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's score less `offset_`, so that outliers are negative."""

@@ -83,17 +83,17 @@ def unit_preferences(model: Model, rows: Any, *, layer: int | None = None, top: 
     return Preferences(inputs, followed.gather(1, inputs), indices, activities)
 
 
+def associations_in(samples: Tensor) -> Associations:
+    columns = liveliest(samples, MAX_ASSOCIATED)
+    return Associations(columns, correlations(samples[:, columns]), len(samples))
+
+
 @torch.no_grad()
-def associations(
-    model: Model, *, generator: Generator | None = None, samples: Tensor | None = None
-) -> Associations:
+def associations(model: Model, *, generator: Generator | None = None) -> Associations:
     """The correlations between visible variables in samples from the model, for 200 columns at most.
 
     No single weight is such an association: two variables meet through every hidden unit at once.
     """
     deep = as_deep(model)
     generator = given_or_fresh(generator, deep.reference.device)
-    if samples is None:
-        samples = affordable_samples(deep, _ASSOCIATION_PRODUCTS, _ASSOCIATION_SAMPLES, generator)
-    columns = liveliest(samples, MAX_ASSOCIATED)
-    return Associations(columns, correlations(samples[:, columns]), len(samples))
+    return associations_in(affordable_samples(deep, _ASSOCIATION_PRODUCTS, _ASSOCIATION_SAMPLES, generator))

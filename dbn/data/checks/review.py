@@ -26,7 +26,7 @@ def review(dataset: Dataset, settings: DataSettings) -> None:
     if not isinstance(inputs, pd.DataFrame):
         if not (isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.shape[1] <= _ARRAY_COLUMNS):
             return
-        rows = np.sort(subsample(len(inputs), _ARRAY_ROWS).numpy())
+        rows = subsample(len(inputs), _ARRAY_ROWS).numpy()
         inputs = pd.DataFrame(dense_rows(inputs, rows), columns=default_names(inputs.shape[1]))
         targets = None if targets is None else targets.iloc[rows]
     parts = [part.reset_index(drop=True) for part in (inputs, targets) if part is not None]

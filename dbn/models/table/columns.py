@@ -1,4 +1,4 @@
-"""The shape of each column: a smooth map that makes it more Gaussian, and the values that it really takes.
+"""The shape of each column: a smooth map that makes it more Gaussian.
 
 A table here is float64 (rows, columns): numbers as they are, categories as codes from 0, and NaN for gaps.
 """

@@ -54,6 +54,7 @@ class TableModel(Stored):
     """
 
     name = "table"
+    centre: Tensor
     log_partition: Tensor
     """With its standard error."""
     unevenness: Tensor
@@ -72,7 +73,7 @@ class TableModel(Stored):
         self.register_buffer("unevenness", torch.ones((), dtype=torch.float64))
 
     def spec(self) -> dict[str, Any]:
-        sizes = {"groups": len(self.mixture.centre), "hidden": self.hidden.size}
+        sizes = {"groups": len(self.centre), "hidden": self.hidden.size}
         return sizes | {"levels": self.columns.levels, "target": self.target}
 
     @classmethod
@@ -91,7 +92,7 @@ class TableModel(Stored):
         return min(int(_PROPOSALS * self.unevenness), _MOST_PROPOSALS) if self.hidden.size else 1
 
     def _chunks(self, table: Tensor) -> Sequence[Tensor]:
-        widest = max(len(self.hidden.centre), self.hidden.size, len(self.mixture.centre))
+        widest = max(len(self.hidden.centre), self.hidden.size, len(self.centre))
         return table.split(max(1, _CHUNK_VALUES // widest))
 
     def _log_weights(self, full: Tensor) -> Tensor:

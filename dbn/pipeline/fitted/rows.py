@@ -16,7 +16,7 @@ from dbn.data.single import row_as_table
 from dbn.errors import DBNError, warn
 from dbn.inference.conditional import complete
 from dbn.inference.density.scores import row_scores
-from dbn.inference.explanations import active_units, associations, unit_preferences
+from dbn.inference.explanations import active_units, associations, associations_in, unit_preferences
 from dbn.inference.inputs import as_deep
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
@@ -185,8 +185,10 @@ class Fitted(Parts):
     def associations(self, *, seed: int | None = 0) -> pd.DataFrame:
         """The correlations between the visible variables under the model's own distribution."""
         self.require_generative("give associations")
-        samples = encoded_samples(self, _ASSOCIATED_SAMPLES, seed) if self.table else None
-        found = associations(self.model, generator=self.generator(seed, "associations"), samples=samples)
+        if self.table:
+            found = associations_in(encoded_samples(self, _ASSOCIATED_SAMPLES, seed))
+        else:
+            found = associations(self.model, generator=self.generator(seed, "associations"))
         names = pd.Index(self.encoder.names)[found.columns.tolist()]
         return pd.DataFrame(found.correlations.cpu().numpy(), index=names, columns=names)
 

@@ -94,6 +94,13 @@ def _best(bends: Tensor, values: Tensor, filled: Tensor, precision: Tensor, colu
     return int(scores.nan_to_num(-torch.inf).argmax())
 
 
+def _rechosen(options: list[Tensor], numbers: Tensor, fit: Fit) -> list[int]:
+    filled = fit.filled - fit.centre
+    gram = filled.T @ filled / len(filled) + _PRIOR.ridge * torch.eye(len(options)).to(filled)
+    precision = gram.inverse()
+    return [_best(own, numbers[:, k], filled, precision, k) for k, own in enumerate(options)]
+
+
 def fit_maps(maps: ColumnMaps, table: Tensor, rounds: int, generator: Generator) -> None:
     """Bend columns only as far as that helps one Gaussian over all of them, so that linear relations stay.
 
@@ -106,14 +113,12 @@ def fit_maps(maps: ColumnMaps, table: Tensor, rounds: int, generator: Generator)
     options = [_bends(column[~column.isnan()]) for column in numbers.T]
     for start in (0, _LOGARITHM):
         chosen = [min(start, len(own) - 1) for own in options]
-        for _ in range(3):
+        for sweeps_left in (2, 1, 0):
             _set(maps, numbers, options, chosen)
             cells = cells_of(maps, table, torch.ones_like(table[:, 0]))
             fit = Fit.single(cells).improved(_PRIOR, rounds, generator)
             score = (fit.mixture(_PRIOR).log_density(cells.rows) + maps.log_jacobian(table)).sum()
             results.append((float(score) - _EVIDENCE * sum(map(bool, chosen)), chosen))
-            filled = fit.filled - fit.centre
-            gram = filled.T @ filled / len(filled) + _PRIOR.ridge * torch.eye(len(options)).to(filled)
-            precision = gram.inverse()
-            chosen = [_best(own, numbers[:, k], filled, precision, k) for k, own in enumerate(options)]
+            if sweeps_left:
+                chosen = _rechosen(options, numbers, fit)
     _set(maps, numbers, options, max(results)[1])
