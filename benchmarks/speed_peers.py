@@ -179,7 +179,7 @@ class Rbms(Contender):
         return BBRBM(*parameters(rbm))
 
     def gibbs(self, rbm: dbn.RBM, start: Tensor) -> Job:
-        model, chains = self._model(rbm), {"visible": start, "weights": torch.ones(len(start))}
+        model, chains = self._model(rbm), {"visible": start, "weights": start.new_ones(len(start))}
         return lambda sweeps: model.sample_state(chains, sweeps)
 
     def ais(self, rbm: dbn.RBM, runs: int) -> Job:
@@ -194,7 +194,8 @@ class Rbms(Contender):
         @torch.no_grad()
         def fit(updates: int) -> None:
             rows, epochs = task.rows_and_epochs(updates)
-            model, weights = self._model(dbn.RBM(rows.shape[1], task.hidden[0])), torch.ones(task.batch)
+            model = self._model(dbn.RBM(rows.shape[1], task.hidden[0]).to(rows.device))
+            weights = rows.new_ones(task.batch)
             model.init_grad()
             optimizer = torch.optim.SGD(model.parameters(), lr=RATE, maximize=True)
             chains = model.init_chains(task.batch)
@@ -211,7 +212,7 @@ class Rbms(Contender):
 
 def shuffled(rows: Tensor, batch: int, epochs: int):
     for _ in range(epochs):
-        for indices in torch.randperm(len(rows)).split(batch):
+        for indices in torch.randperm(len(rows), device=rows.device).split(batch):
             yield rows.index_select(0, indices)
 
 
@@ -241,7 +242,7 @@ class PlainTorch(Contender):
 
         def run(count: int) -> Tensor:
             visible = draw(visible_bias.sigmoid().repeat(runs, 1))
-            log_weights = torch.zeros(runs, dtype=torch.float64)
+            log_weights = weight.new_zeros(runs, dtype=torch.float64)
             for before, beta in pairwise(np.linspace(0, 1, count).tolist()):
                 field = torch.addmm(hidden_bias, visible, weight)
                 tempered = beta * field
@@ -262,8 +263,8 @@ class PlainTorch(Contender):
         return fit
 
     def _train_layer(self, task: Training, rows: Tensor, size: int, epochs: int) -> tuple[Tensor, Tensor]:
-        weight, visible_bias, hidden_bias = parameters(dbn.RBM(rows.shape[1], size))
-        means, rate = torch.zeros(task.batch, size), RATE / task.batch
+        weight, visible_bias, hidden_bias = parameters(dbn.RBM(rows.shape[1], size).to(rows.device))
+        means, rate = rows.new_zeros(task.batch, size), RATE / task.batch
         for batch in shuffled(rows, task.batch, epochs):
             data_means = torch.addmm(hidden_bias, batch, weight).sigmoid_()
             means = data_means if task.method == "cd" else means

@@ -5,6 +5,7 @@ The two draw from the same distributions, but not the same numbers.
 """
 
 from dbn.kernels.contrast import ContrastiveStep
+from dbn.kernels.graphs import ReplayedUpdates, can_capture
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
 from dbn.kernels.selection import training_precision, use
@@ -13,11 +14,13 @@ from dbn.kernels.weights import WeightMatrix
 __all__ = [
     "ContrastiveStep",
     "Outer",
+    "ReplayedUpdates",
     "Rule",
     "WeightMatrix",
     "anneal",
     "ascend",
     "bernoulli",
+    "can_capture",
     "gibbs",
     "outer_sum",
     "training_precision",

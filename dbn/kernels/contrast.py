@@ -1,13 +1,11 @@
-"""A whole update of CD or PCD on binary units, compiled for the CPU or captured for a GPU."""
+"""A whole update of CD or PCD on binary units, compiled for the CPU."""
 
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, cast
-from weakref import proxy
+from typing import Any
 
 from torch import Generator, Tensor
 
-from dbn.kernels import graphs
 from dbn.kernels.parts import Parts
 from dbn.kernels.rules import Rule
 from dbn.kernels.sampling import check_groups
@@ -34,17 +32,14 @@ class ContrastiveStep(Parts):
 
         Where the separate kernels must do the work, change nothing and return None. Biases don't decay.
         """
-        if steps < 1 or (self.ends_on_means and self.groups):
-            return None
-        is_compiled = can_compile(batch)
-        if not (is_compiled or graphs.can_capture(batch)):
+        if steps < 1 or (self.ends_on_means and self.groups) or not can_compile(batch):
             return None
         written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
         tensors = [self.matrix.weight, *written]
         if (places := [*map(Tensor.data_ptr, tensors), self.matrix.weight.shape]) != self._places:
             # Plans hold addresses. Holding the memory too keeps a new tensor from taking one of them.
             self._plans, self._places, self._memory = {}, places, [tensor.detach() for tensor in tensors]
-        states = (self._launch if is_compiled else self._replay)(batch, steps, rule, generator)
+        states = self._launch(batch, steps, rule, generator)
         if states is not None:
             self.matrix.mark_written(written)
         return states
@@ -59,13 +54,6 @@ class ContrastiveStep(Parts):
         if plan is None or not (compiled().is_faster_than_torch(batch) or self._is_small()):
             return None
         return plan(self, batch.contiguous(), steps, rule, generator)
-
-    def _replay(self, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
-        key = batch.shape, steps, rule._replace(rate=0, step=0), generator
-        if key not in self._plans:
-            # A reference back to this step would keep the graph's memory until the next garbage collection.
-            self._plans[key] = graphs.CapturedContrast(cast(Parts, proxy(self)), batch, steps, generator)
-        return self._plans[key](batch, rule)
 
     def _is_small(self) -> bool:
         return self.matrix.weight.numel() < _ALWAYS_FASTER

@@ -1,26 +1,29 @@
-"""CUDA graphs, which launch a whole sweep or update at once. They are off unless DBN_CUDA_GRAPHS=1.
+"""CUDA graphs, which launch a whole sweep or update at once. DBN_CUDA_GRAPHS=0 switches them off.
 
 Captured work reads and writes only tensors that outlive it. Every number that changes is in one of them.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 
 import torch
 from torch import Generator, Tensor
 
 from dbn.kernels import reference
-from dbn.kernels.parts import Parts
 from dbn.kernels.reference import BinaryRBM, Sweep
-from dbn.kernels.rules import Outer, Rule, ascend
+from dbn.kernels.rules import Rule
 
 FEWEST_SWEEPS = 50
 """Capturing waits for the device, which fewer sweeps would not repay."""
 _WARM_UPS = 3
+# Graphs cannot nest, and an update may run many sweeps.
+_is_inside = ContextVar("graph", default=False)
+Inputs = Sequence[Tensor | None]
 
 
 def can_capture(tensor: Tensor) -> bool:
-    return tensor.is_cuda and os.environ.get("DBN_CUDA_GRAPHS") == "1"
+    return tensor.is_cuda and os.environ.get("DBN_CUDA_GRAPHS") != "0" and not _is_inside.get()
 
 
 class Replayed:
@@ -32,17 +35,22 @@ class Replayed:
         self._graph = torch.cuda.CUDAGraph()
 
     def __call__(self, work: Callable[[], object]) -> None:
-        with torch.cuda.device(self._device), torch.no_grad():
-            if self._calls < _WARM_UPS:
-                self._stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self._stream):
-                    work()
-                torch.cuda.current_stream().wait_stream(self._stream)
-            else:
-                if self._calls == _WARM_UPS:
-                    self._capture(work)
-                self._graph.replay()
+        if self._calls <= _WARM_UPS:
+            token = _is_inside.set(True)
+            try:
+                with torch.cuda.device(self._device):
+                    (self._warm_up if self._calls < _WARM_UPS else self._capture)(work)
+            finally:
+                _is_inside.reset(token)
+        if self._calls >= _WARM_UPS:
+            self._graph.replay()
         self._calls += 1
+
+    def _warm_up(self, work: Callable[[], object]) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            work()
+        torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self, work: Callable[[], object]) -> None:
         # Later versions find the generator by themselves, and warn of this call.
@@ -80,52 +88,43 @@ def anneal(
     return lower, log_weights
 
 
-class CapturedContrast:
-    """A `ContrastiveStep` for one size of batch, one number of sweeps and one generator."""
+class ReplayedUpdates:
+    """The updates of one training loop, with a graph for each shape of batch.
 
-    def __init__(self, parts: Parts, batch: Tensor, steps: int, generator: Generator) -> None:
-        self._parts, self._steps, self._generator = parts, steps, generator
-        self._batch, self._replayed = torch.empty_like(batch), Replayed(batch.device, generator)
-        self._rate, self._count = (batch.new_zeros((), dtype=torch.float64) for _ in range(2))
-        self._visible = parts.chains[0] if parts.chains else torch.empty_like(batch)
+    An update may replace the tensors in the dicts of `memory`. Their new values are copied into the old ones.
+    """
 
-    def __call__(self, batch: Tensor, rule: Rule) -> Tensor:
-        self._batch.copy_(batch)
-        self._rate.fill_(rule.rate)
-        self._count.fill_(rule.step)
-        rule = rule._replace(rate=self._rate, step=self._count)  # type: ignore[arg-type]
-        self._replayed(lambda: _ascend(self._parts, *self._sample(), rule))
-        return self._visible
+    def __init__(self, memory: Sequence[dict[str, Tensor]], generator: Generator) -> None:
+        self._memory, self._generator = memory, generator
+        self._key: Hashable = None
+        self._graphs: dict[Hashable, tuple[Replayed, Inputs, tuple[Tensor, Tensor]]] = {}
 
-    def _sample(self) -> tuple[list[Tensor], list[Tensor]]:
-        parts, generator = self._parts, self._generator
-        weight, (lower_bias, upper_bias) = parts.matrix.weight, parts.biases
-        field = reference.product(self._batch, weight, upper_bias)
-        upper = parts.chains[1] if parts.chains else reference.bernoulli(field, generator)
-        if sweeps := self._steps - parts.ends_on_means:
-            rbm = BinaryRBM(weight, lower_bias, upper_bias, parts.groups)
-            lower, upper, means = reference.gibbs(rbm, upper, sweeps, generator)
-        if parts.ends_on_means:
-            lower = reference.product(upper, weight.T, lower_bias).sigmoid_()
-            means = reference.product(lower, weight, upper_bias).sigmoid_()
-        if parts.chains:
-            parts.chains[1].copy_(upper)
-        return [self._batch, field.sigmoid_()], [self._visible.copy_(lower), means]
+    def __call__(
+        self, update: Callable[[Inputs, Rule], object], inputs: Inputs, rule: Rule, key: Hashable
+    ) -> None:
+        """`key` stands for all that the update depends on besides its tensors' values and the rate."""
+        if key != self._key:
+            # A first update may set up its memory, and so is unlike the others.
+            self._key, self._graphs = key, {}
+            update(inputs, rule)
+            return
+        first = next(given for given in inputs if given is not None)
+        if first.shape not in self._graphs:
+            copies = [None if given is None else torch.empty_like(given) for given in inputs]
+            scales = first.new_zeros(()), first.new_zeros(())
+            self._graphs[first.shape] = Replayed(first.device, self._generator), copies, scales
+        replayed, held, scales = self._graphs[first.shape]
+        for copy, given in zip(held, inputs, strict=True):
+            if copy is not None and given is not None:
+                copy.copy_(given)
+        for scale, value in zip(scales, rule.scales(), strict=True):
+            scale.fill_(value)
+        replayed(lambda: self._in_place(update, held, rule._replace(held_scales=scales)))
 
-
-def _ascend(parts: Parts, data: list[Tensor], chains: list[Tensor], rule: Rule) -> None:
-    means = [states.mean(0) for states in data]
-    gaps = [mean - states.mean(0) for mean, states in zip(means, chains, strict=True)]
-    terms = [Outer(data[0], data[1], 1 / len(data[0])), Outer(chains[0], chains[1], -1 / len(chains[0]))]
-    centres = None
-    if parts.offsets:
-        lower, upper = centres = tuple(parts.offsets[i].lerp_(means[i], parts.offset_rate) for i in range(2))
-        terms.append(Outer(torch.stack([lower, gaps[0]]), torch.stack([gaps[1], upper]), -1.0))
-    shifts = parts.matrix.ascend(terms, parts.moments[0], rule, centres)
-    for bias, shift in zip(parts.biases, shifts or (), strict=False):
-        bias.sub_(shift)
-    target, cost = parts.sparsity
-    if cost:
-        gaps[1].add_(target - means[1], alpha=cost)
-    for bias, gap, moments in zip(parts.biases, gaps, parts.moments[1:], strict=True):
-        ascend(bias, gap, moments, rule._replace(decay=0.0))
+    def _in_place(self, update: Callable[[Inputs, Rule], object], inputs: Inputs, rule: Rule) -> None:
+        before = [dict(part) for part in self._memory]
+        update(inputs, rule)
+        for part, old in zip(self._memory, before, strict=True):
+            for name, tensor in old.items():
+                if part[name] is not tensor:
+                    part[name] = tensor.copy_(part[name])

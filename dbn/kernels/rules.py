@@ -1,7 +1,7 @@
 """Update rules, and gradients that are sums of outer products."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from dbn.kernels.reference import product
 from dbn.kernels.selection import can_compile, compiled
 
 NEGLIGIBLE = 1e-30
-"""Moments below this become zero, before they decay into denormal numbers, which are slow."""
+"""Moments below this become zero, before they decay into denormal numbers, which are slow on a CPU."""
 
 
 class Rule(NamedTuple):
@@ -27,6 +27,16 @@ class Rule(NamedTuple):
     step: int
     second_momentum: float = 0.999
     epsilon: float = 1e-8
+    held_scales: tuple[Tensor, Tensor] | None = None
+    """`scales` as tensors, which a CUDA graph reads anew at each replay."""
+
+    def scales(self) -> tuple[Any, Any]:
+        """The factor of the step, and what Adam divides its second moment by."""
+        if self.held_scales:
+            return self.held_scales
+        if not self.adam:
+            return self.rate, 1.0
+        return self.rate / (1 - self.momentum**self.step), 1 - self.second_momentum**self.step
 
 
 class Outer(NamedTuple):
@@ -51,15 +61,16 @@ def reference_change(parameter: Tensor, gradient: Tensor, moments: Sequence[Tens
     """Advance the moments, and return what the rule would add to the parameter."""
     if rule.decay:
         gradient = gradient.add(parameter, alpha=-rule.decay)
+    rate, unbiasing = rule.scales()
     first = moments[0].mul_(rule.momentum).add_(gradient, alpha=1 - rule.momentum if rule.adam else 1)
-    torch.hardshrink(first, NEGLIGIBLE, out=first)
+    if rule.adam:
+        moments[1].mul_(rule.second_momentum).addcmul_(gradient, gradient, value=1 - rule.second_momentum)
+    if parameter.is_cpu:
+        for moment in moments:
+            torch.hardshrink(moment, NEGLIGIBLE, out=moment)
     if not rule.adam:
-        return first * rule.rate
-    second = moments[1].mul_(rule.second_momentum)
-    second.addcmul_(gradient, gradient, value=1 - rule.second_momentum)
-    torch.hardshrink(second, NEGLIGIBLE, out=second)
-    spread = second.div(1 - rule.second_momentum**rule.step).sqrt_().add_(rule.epsilon)
-    return first.div(spread).mul_(rule.rate / (1 - rule.momentum**rule.step))
+        return first * rate
+    return first.div(moments[1].div(unbiasing).sqrt_().add_(rule.epsilon)).mul_(rate)
 
 
 def moments_fit(moments: Sequence[Tensor], shape: torch.Size, rule: Rule) -> bool:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dbn import kernels
-from dbn.data.batches import Batches
+from dbn.data.batches import Batch, Batches
 from dbn.errors import DBNError
 from dbn.files import prefixed, under
 from dbn.training.callbacks import NOTHING, Monitor, Validation
@@ -40,6 +41,7 @@ class Loop:
             self.model, adam=plan.adam, momentum=plan.momentum, decay=plan.weight_decay, ranks=session.ranks
         )
         self.generator = session.own_generator(phase)
+        self._replayed = kernels.ReplayedUpdates([objective.state, objective.chains], self.generator)
         self.epoch = self.updates = self.best_epoch = 0
         self.is_done = self.is_finished = False
         self.records: list[Record] = []
@@ -76,10 +78,27 @@ class Loop:
         for done, indices in enumerate(batches, self.epoch * self.batches):
             objective.progress, self.updates = done / (self.plan.epochs * self.batches), self.updates + 1
             self.optimizer.prepare(self.plan.rate_at(objective.progress), self.updates)
-            objective.step(self.data.take(session.ranks.shard(indices)), self.optimizer, self.generator)
+            self._update(self.data.take(session.ranks.shard(indices)))
             for callback in callbacks:
                 callback.on_update(self)
         self.epoch += 1
+
+    def _update(self, batch: Batch) -> None:
+        objective, optimizer = self.objective, self.optimizer
+        may_replay = kernels.can_capture(batch.values) and self.session.ranks.size == 1
+        if not may_replay or (key := objective.repeats(batch)) is None:
+            objective.step(batch, optimizer, self.generator)
+            return
+
+        def update(parts: Sequence[Any], rule: kernels.Rule) -> None:
+            optimizer.weight_rule = rule
+            objective.step(Batch(*parts), optimizer, self.generator)
+
+        # A user's callback may give a parameter other memory, or freeze it.
+        places = tuple((own.data_ptr(), own.requires_grad) for own in self.model.parameters())
+        self._replayed(
+            update, (batch.values, batch.target, batch.weight), optimizer.weight_rule, (key, places)
+        )
 
     @property
     def has_diverged(self) -> bool:

@@ -1,5 +1,6 @@
 """An objective turns a batch into an update, and owns whatever state that needs."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -42,6 +43,11 @@ class Objective:
         """Make one update. Autograd is off."""
         with torch.enable_grad():
             optimizer.ascend_graph(-self.mean_loss(batch, generator), self.model.parameters())
+
+    def repeats(self, batch: Batch) -> Hashable:
+        """None, unless `step` never reads a value on the host and runs the same operations for as long as
+        this answer stays the same. A GPU then replays them without Python."""
+        return None
 
     def readings(self) -> dict[str, float]:
         """Figures of the latest updates that belong in the history, such as a swap rate."""

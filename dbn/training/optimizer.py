@@ -33,7 +33,10 @@ class Optimizer:
         """Set the rate of update number `step`, counted from 1."""
         adam, momentum, decay = self._settings
         self.weight_rule = kernels.Rule(adam, rate, momentum, decay, step)
-        self.bias_rule = kernels.Rule(adam, rate, momentum, 0.0, step)
+
+    @property
+    def bias_rule(self) -> kernels.Rule:
+        return self.weight_rule._replace(decay=0.0)
 
     def moments_of(self, parameter: Tensor) -> tuple[Tensor, ...]:
         if id(parameter) not in self._own:

@@ -3,7 +3,16 @@
 from dbn.units.base import Units
 from dbn.units.bernoulli import Bernoulli
 from dbn.units.categorical import Categorical
-from dbn.units.mixed import join, softmax_groups
+from dbn.units.mixed import are_binary, join, softmax_groups
 from dbn.units.spec import UnitsSpec, build_units
 
-__all__ = ["Bernoulli", "Categorical", "Units", "UnitsSpec", "build_units", "join", "softmax_groups"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Units",
+    "UnitsSpec",
+    "are_binary",
+    "build_units",
+    "join",
+    "softmax_groups",
+]

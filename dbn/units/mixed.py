@@ -37,6 +37,12 @@ def softmax_groups(units: Units) -> tuple[tuple[int, int], ...] | None:
     return tuple(groups)
 
 
+def are_binary(layers: Sequence[Units]) -> bool:
+    """Whether all units are plain Bernoulli ones, or one-hot groups of one size, such as labels."""
+    blocks = (block for units in layers for _, block in units.blocks)
+    return all(type(one) in (Bernoulli, Categorical) and len(set(one.variables)) == 1 for one in blocks)
+
+
 class Mixed(Units):
     name = "mixed"
 

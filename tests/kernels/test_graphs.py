@@ -3,18 +3,15 @@
 from contextlib import nullcontext
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from updates import contrastive
 
+import dbn
 from dbn import kernels
-from dbn.data.batches import Batch
 from dbn.kernels import WeightMatrix, graphs
-from dbn.models import RBM
-from dbn.training.learners.base import LayerRole
-from dbn.training.optimizer import Optimizer
 
 
 class Recording(TorchDispatchMode):
@@ -63,6 +60,7 @@ def both_ways(request, monkeypatch):
     monkeypatch.setattr(graphs.Replayed, "_capture", lambda *given: captures.append(capture(*given)))
     if device == "cpu":
         monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
         stand_ins = {"CUDAGraph": Recording, "graph": lambda graph, **_: graph}
         stand_ins |= {
             "Stream": lambda _: Mock(),
@@ -74,11 +72,11 @@ def both_ways(request, monkeypatch):
             monkeypatch.setattr(torch.cuda, name, stand_in)
 
     def compare(work):
-        monkeypatch.delenv("DBN_CUDA_GRAPHS", raising=False)
+        monkeypatch.setenv("DBN_CUDA_GRAPHS", "0")
         with kernels.use("torch"), torch.no_grad():
             expected = work(torch.Generator(device).manual_seed(0))
             assert not captures
-            monkeypatch.setenv("DBN_CUDA_GRAPHS", "1")
+            monkeypatch.delenv("DBN_CUDA_GRAPHS")
             torch.testing.assert_close(work(torch.Generator(device).manual_seed(0)), expected, equal_nan=True)
         assert captures
 
@@ -104,22 +102,53 @@ def test_sweeps_and_annealing(both_ways):
     both_ways(work)
 
 
-@pytest.mark.parametrize("adam", [True, False])
-@pytest.mark.parametrize(
-    ("method", "settings"),
-    [("pcd", {"gibbs_steps": [1, 2]}), ("cd", {"centered": False}), ("grey", {"sparsity_target": 0.1})],
-)
-def test_updates(both_ways, method, settings, adam):
+ROWS = torch.rand(45, 7, generator=torch.Generator().manual_seed(0))
+LABELS = torch.arange(45) % 3
+UPDATES = {
+    "pcd": ("rbm", {"method": "pcd", "gibbs_steps": [1, 2]}),
+    "long chains": ("rbm", {"method": "pcd", "gibbs_steps": graphs.FEWEST_SWEEPS, "epochs": 2}),
+    "weighted cd": ("rbm", {"method": "cd", "centered": False, "sample_weight": LABELS + 1}),
+    "momentum": ("rbm", {"method": "cd", "sparsity_target": 0.1, "optimizer": "momentum"}),
+    "up-down": ("dbn", {"labels": LABELS, "gibbs_steps": [1, 2], "discriminative_weight": 1}),
+    "contrastive up-down": ("dbn", {"labels": LABELS, "method": "cd"}),
+    "boltzmann machine": ("dbm", {"labels": LABELS}),
+}
+
+
+@pytest.mark.parametrize(("kind", "settings"), UPDATES.values(), ids=UPDATES)
+def test_updates(both_ways, kind, settings):
     def work(generator):
-        rbm = RBM(7, 4, generator=generator).to(generator.device)
-        optimizer = Optimizer(rbm, adam=adam, momentum=0.9, decay=0.01)
-        role = LayerRole(is_grey=method == "grey", batch_size=9)
-        objective = contrastive(rbm, "pcd" if method == "pcd" else "cd", role, **settings)
-        for update in range(24):
-            optimizer.prepare(0.05 / (update + 1), update + 1)
-            batch = random(generator, 5 + update % 2, 7).sigmoid()
-            objective.progress = update / 24
-            states = objective.step(Batch(batch), optimizer, generator)
-        return rbm.state_dict(), optimizer.moments, objective.state, objective.chains, states
+        model = {
+            "rbm": lambda: dbn.RBM(7, 4),
+            "dbn": lambda: dbn.DBN.from_rbms(dbn.stack(7, [5, 4], classes=3)),
+            "dbm": lambda: dbn.DBM(7, [5, 4], classes=3),
+        }[kind]().to(generator.device)
+        dbn.fit(model, ROWS, **{"epochs": 6, "batch_size": 8} | settings)
+        return model.state_dict()
+
+    both_ways(work)
+
+
+@pytest.mark.filterwarnings("ignore::dbn.errors.DBNWarning")
+@pytest.mark.parametrize("target", [LABELS, ROWS[:, 0] * 5], ids=["classes", "quantity"])
+def test_fine_tuning(both_ways, target):
+    def work(generator):
+        rows = pd.DataFrame(ROWS.round().numpy()).add_prefix("x").assign(y=target.numpy())
+        noise = {"dropout": 0.2, "input_dropout": 0.1, "input_noise": 0.1}
+        stages = [{"pretrain": {"epochs": 1}}, {"finetune": {"epochs": 4, "batch_size": 8} | noise}]
+        config = {"data": {"train": rows, "target": "y"}, "model": {"hidden": [5]}, "stages": stages}
+        return dbn.train(config | {"device": generator.device.type}, quiet=True).network.state_dict()
+
+    both_ways(work)
+
+
+def test_a_callback_may_give_a_parameter_other_memory(both_ways):
+    def halve(rbm, record):
+        rbm.weight.data = rbm.weight.data / 2
+
+    def work(generator):
+        rbm = dbn.RBM(7, 4).to(generator.device)
+        dbn.fit(rbm, ROWS, epochs=3, batch_size=5, callbacks=[halve])
+        return rbm.state_dict()
 
     both_ways(work)

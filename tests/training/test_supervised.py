@@ -11,7 +11,7 @@ from dbn.data import Rows, fit_target
 from dbn.data.batches import Examples, TrainingData
 from dbn.models.network import Network
 from dbn.storage.checkpoints import Checkpoints
-from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.networks.centred_network import CentredNetwork, Noise
 from dbn.training.networks.supervised import FinetuneSettings, check_finetuning, class_weights, finetune
 from dbn.training.session import Callback, Session
 from dbn.units.gaussian import Gaussian
@@ -82,7 +82,7 @@ def test_centring_changes_no_output_and_dropout_keeps_the_expected_one(generator
         torch.rand(50, 3, generator=generator),
     )
     expected = network(sample)
-    centred = CentredNetwork(network, sample, 0.5, 0.2)
+    centred = CentredNetwork(network, sample, Noise(0.5, 0.2))
     torch.testing.assert_close(centred(sample), expected)
     outputs = centred(sample[:1].expand(20_000, 3), generator).detach()
     assert outputs.std() > 0.1

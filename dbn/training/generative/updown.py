@@ -1,6 +1,7 @@
 """Up-down: the contrastive wake-sleep of Hinton, Osindero and Teh (2006)."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
 from dbn.training.session import Session
 from dbn.training.settings import DeepSettings
+from dbn.units import are_binary
 
 
 class UpDownSettings(DeepSettings):
@@ -74,6 +76,10 @@ class UpDown(Objective):
         for coupling, bias, inputs, error in lessons:
             optimizer.ascend_coupling(coupling, [kernels.Outer(inputs, error, 1 / len(inputs))])
             optimizer.ascend(bias, error.mean(0))
+
+    def repeats(self, batch: Batch) -> Hashable:
+        self.top.progress = self.progress
+        return self.top.repeats(batch) if are_binary(self.model.layer_units) else None
 
     def readings(self) -> dict[str, float]:
         return self.top.readings()

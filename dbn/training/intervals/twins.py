@@ -42,6 +42,7 @@ class _Twins(nn.Module):
     def __init__(self, start: CentredNetwork, count: int) -> None:
         super().__init__()
         self.count, self.layers, self.run = count, start.network.linears, start.requires_grad_(False).forward
+        self.hidden_units = start.hidden_units
         self.weights = nn.ParameterList(layer.weight.T.repeat(count, 1, 1) for layer in self.layers)
         # They are flat, since the optimizer decays whatever is not.
         self.biases = nn.ParameterList(layer.bias.repeat(count) for layer in self.layers)

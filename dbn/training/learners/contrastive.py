@@ -1,5 +1,6 @@
 """The one contrastive update: the data's statistics less the model's, which any sampler supplies."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from dbn.training.gradients.real_units import keep_normalizable
 from dbn.training.learners.base import LayerRole, Learner
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import or_auto
-from dbn.units import Units
+from dbn.units import Units, are_binary
 
 _GAP_MEAN_FIELD_STEPS = _GAP_GIBBS_STEPS = 3
 
@@ -199,6 +200,11 @@ class Contrastive(Learner):
                 ends_on_means=self.sampler.is_grey and not persists,
             )
         return self._fused
+
+    def repeats(self, batch: Batch) -> Hashable:
+        is_gibbs = type(self.sampler) in (FromData, Persistent)
+        is_whole = not (batch.has_gaps or batch.has_unlabelled)
+        return self.gibbs_steps if is_gibbs and is_whole and are_binary(self.model.layer_units) else None
 
     def readings(self) -> dict[str, float]:
         return self.sampler.readings(self.chains)

@@ -1,15 +1,22 @@
 """A network in the coordinates that it trains best in."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dbn import kernels
 from dbn.models.network import Network, Product, plain_product
+from dbn.randomness import normal_like
 
 _LEAST_SPREAD = 0.1
+
+
+class Noise(NamedTuple):
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    input_deviation: float = 0.0
 
 
 class CentredNetwork(nn.Module):
@@ -21,16 +28,9 @@ class CentredNetwork(nn.Module):
     So are inputs whose variances sum to less than `least_variance`: a few inputs each need larger weights.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        sample: Tensor,
-        dropout: float,
-        input_dropout: float,
-        least_variance: float = 0,
-    ) -> None:
+    def __init__(self, network: Network, sample: Tensor, noise: Noise, least_variance: float = 0) -> None:
         super().__init__()
-        self.network, self.dropout, self.input_dropout = network, dropout, input_dropout
+        self.network, self.hidden_units, self.noise = network, network.hidden_units, noise
         self.centres = [inputs.mean(0) for inputs in network.layer_inputs(sample)]
         spreads = sample[:, : network.n_inputs].std(0, correction=0)
         widest, whole = (max(spread.item(), _LEAST_SPREAD) for spread in (spreads.max(), spreads.norm()))
@@ -48,16 +48,17 @@ class CentredNetwork(nn.Module):
         self.network.linears[0].weight.data *= self.gain
         self._shift_biases(-1)
 
-    def forward(self, inputs: Tensor, noise: Any = None, product: Product = plain_product) -> Tensor:
-        """Units drop out only if a generator is given as `noise`."""
+    def forward(self, inputs: Tensor, generator: Any = None, product: Product = plain_product) -> Tensor:
+        """There is noise only if a generator is given."""
+        noise = Noise() if generator is None else self.noise
 
         def prepare(index: int, values: Tensor) -> Tensor:
-            values, share = values - self.centres[index], self.dropout if index else self.input_dropout
-            if not index and self.gain > 1:
-                values = values * self.gain
-            if not share or noise is None:
-                return values
-            kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), noise)
-            return values * kept.div_(1 - share)
+            values = values - self.centres[index]
+            if share := noise.dropout if index else noise.input_dropout:
+                kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), generator)
+                values = values * kept.div_(1 - share)
+            if not index and noise.input_deviation:
+                values = values.add(normal_like(values, generator), alpha=noise.input_deviation)
+            return values * self.gain if not index and self.gain > 1 else values
 
         return product(self.network.linears[-1], self.network.layer_inputs(inputs, prepare, product)[-1])

@@ -1,6 +1,7 @@
 """Fine-tuning: the unrolled stack learns to predict the target."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -14,15 +15,16 @@ from dbn.data.rows import Rows
 from dbn.errors import DBNError, warn
 from dbn.models import Generative
 from dbn.models.network import Network
-from dbn.settings import Fraction, Positive, Whole
+from dbn.settings import Fraction, NonNegative, Positive, Whole
 from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
-from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.networks.centred_network import CentredNetwork, Noise
 from dbn.training.networks.renewal import MANY_INPUTS, renew
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import PRIOR, LoopSettings
 from dbn.training.session import Session
+from dbn.units import are_binary
 
 ROWS_TO_SELECT_ON = 100
 """Fewer validation rows than this pick a worse epoch than the last one, on average."""
@@ -38,6 +40,8 @@ class FinetuneSettings(LoopSettings):
     """The share of hidden units left out of each update."""
     input_dropout: Fraction = 0.0
     """The share of inputs left out of each update."""
+    input_noise: NonNegative = 0.0
+    """The deviation of Gaussian noise that is added to the encoded inputs in each update."""
     class_weight: Literal["auto", "balanced", "none"] | dict[str | int | float, Positive] = "auto"
     """A weight for each label; `balanced` evens the classes out, and `auto` lifts only the rare ones."""
     warmup_epochs: Whole = 0
@@ -127,6 +131,9 @@ class _Prediction(NetworkObjective):
         super().step(batch, optimizer, generator)
         if self.weights is None:
             self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
+
+    def repeats(self, batch: Batch) -> Hashable:
+        return are_binary(self.model.hidden_units) or None
 
     def figures(self, batch: Any) -> dict[str, Tensor]:
         outputs, targets = self.model(batch.values), batch.target
@@ -239,7 +246,8 @@ def finetune(
         warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
         sample = _centring_rows(own.train.inputs, session)
         least_variance = _LEAST_INPUT_VARIANCE if is_current else 0
-        centred = CentredNetwork(network, sample, settings.dropout, settings.input_dropout, least_variance)
+        noise = Noise(settings.dropout, settings.input_dropout, settings.input_noise)
+        centred = CentredNetwork(network, sample, noise, least_variance)
         phases = [(f"{name} warm-up", warmup, len(network.hidden_units))] if warmup.epochs else []
         for phase, phase_plan, frozen in [*phases, (name, plan, frozen_layers)]:
             network.layers[:frozen].requires_grad_(False)
