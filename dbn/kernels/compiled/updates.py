@@ -72,7 +72,7 @@ def step_addresses(parameter: Tensor, moments: Sequence[Tensor], rule: Rule) -> 
 
 def step_numbers(rule: Rule) -> tuple[float, ...]:
     """The rest of a Step. Adam's two bias corrections go into the rate and epsilon."""
-    adam, rate, momentum, decay, step, second_momentum, epsilon = rule
+    adam, rate, momentum, decay, step, second_momentum, epsilon, _ = rule
     if adam:
         root = math.sqrt(1 - second_momentum**step)
         rate, epsilon = rate * root / (1 - momentum**step), epsilon * root
