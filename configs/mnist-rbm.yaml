@@ -7,6 +7,6 @@ data:
 model:
   hidden: [500]
 stages:
-  - pretrain: {method: pcd, epochs: 120, gibbs_steps: [5, 10, 15]}
+  - pretrain: {method: pcd, epochs: 480, batch_size: 200, chains: 100, gibbs_steps: [5, 10, 20]}
   - evaluate: {reverse_rows: 100}
   - sample: {n: 100}

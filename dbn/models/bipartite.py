@@ -26,6 +26,17 @@ class Bipartite:
     hidden_bias: Tensor
     base: tuple[Tensor, Tensor] | None = None
     """The field and precision of independent visible units with the data's marginals, if known."""
+    trajectory: Tensor | None = None
+    """Earlier models from its training, one a row as `flat` gives them. The first can be drawn from exactly."""
+
+    def flat(self) -> Tensor:
+        """All parameters in one vector, so that the way between two models is a line."""
+        return torch.cat([self.coupling.weight.flatten(), self.visible_bias, self.hidden_bias]).detach()
+
+    def with_flat(self, parameters: Tensor) -> "Bipartite":
+        shape = self.coupling.weight.shape
+        weight, *biases = parameters.split([shape.numel(), self.visible.size, self.hidden.size])
+        return Bipartite(self.visible, self.hidden, self.coupling.on(weight.view(shape)), *biases)
 
     @property
     def weight(self) -> Tensor:
@@ -48,9 +59,10 @@ class Bipartite:
         own = self.visible.energy(visible) - visible * self.visible_bias
         return own.sum(-1) + (self.hidden.energy(hidden) - hidden * self.hidden_field(visible)).sum(-1)
 
-    def free_energy(self, visible: Tensor) -> Tensor:
+    def free_energy(self, visible: Tensor, hidden_field: Tensor | None = None) -> Tensor:
+        field = self.hidden_field(visible) if hidden_field is None else hidden_field
         own = self.visible.energy(visible) - visible * self.visible_bias
-        return own.sum(-1) - self.hidden.log_normalizer(self.hidden_field(visible)).sum(-1)
+        return own.sum(-1) - self.hidden.log_normalizer(field).sum(-1)
 
     @cached_property
     def kernel_groups(self) -> tuple[tuple[int, int], ...] | None:
@@ -102,9 +114,9 @@ class Bipartite:
 
         base = self.base and (plain(self.base[0]), plain(self.base[1]))
         biases = plain(self.visible_bias), plain(self.hidden_bias)
-        return Bipartite(
-            self.visible, self.hidden, self.coupling.on(plain(self.coupling.weight)), *biases, base
-        )
+        trajectory = None if self.trajectory is None else plain(self.trajectory)
+        coupling = self.coupling.on(plain(self.coupling.weight))
+        return Bipartite(self.visible, self.hidden, coupling, *biases, base, trajectory)
 
     def given_last_block(self, values: Tensor) -> "Bipartite":
         """The model over the other visible units when the last block, such as a label, has these values.
@@ -112,7 +124,10 @@ class Bipartite:
         `values` is (size,), or (rows, size) for as many chains.
         """
         *kept, (span, _) = self.visible.blocks
-        rest = slice(0, span.start)
+        rest, trajectory = slice(0, span.start), None
+        if self.trajectory is not None and values.ndim == 1:
+            rungs = map(self.with_flat, self.trajectory)
+            trajectory = torch.stack([rung.given_last_block(values).flat() for rung in rungs])
         return Bipartite(
             join([block for _, block in kept]),
             self.hidden,
@@ -120,6 +135,7 @@ class Bipartite:
             self.visible_bias[rest],
             self.hidden_bias + values @ self.weight[span],
             self.base and (self.base[0][rest], self.base[1][rest]),
+            trajectory,
         )
 
     def label_scores(self, features: Tensor) -> Tensor:

@@ -216,7 +216,9 @@ class DBM(Generative):
         """The even layers, the visible one first, against the odd layers, as one dense RBM."""
         layers = self.layered() if label is None else self.layered().given_top(self.one_hot(label))
         model, base = layers.bipartite(), self.visible.base()
-        model = replace(model, coupling=Dense(model.weight))
+        model = replace(
+            model, coupling=Dense(model.weight), trajectory=self.trajectory if label is None else None
+        )
         if base is None or self.upper_means.isnan().any():
             return model
         means = self.upper_means.split([units.size for units in self._upper_units])

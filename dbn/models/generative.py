@@ -34,6 +34,18 @@ class Model(Stored):
     classes = 0
     """The number of label units."""
     _start, is_seeded = math.nan, True
+    trajectory: Tensor | None
+    """That of `undirected()`, if trajectory tempering trained it. A DBN's is its top RBM's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("trajectory", None)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        # Training decides how many rungs there are, and whether there are any.
+        given = state.get(f"{prefix}trajectory")
+        self.trajectory = None if given is None else self.reference.new_empty(given.shape)
+        super()._load_from_state_dict(state, prefix, *others)
 
     @property
     @abstractmethod
@@ -118,16 +130,19 @@ class Model(Stored):
         """Draw `n` visible rows, (n, visible), each from its own chain of `steps` sweeps.
 
         `label` clamps the label units to that index. `means=True` returns the means that the visible
-        states would be drawn from, which make better pictures. `method` names a sampler; `auto` is Gibbs
-        sampling after annealing, or tempering if there are several `temperatures`.
+        states would be drawn from, which make better pictures. `method` names a sampler; `auto` is
+        tempering if there are several `temperatures`, else `trajectory` if that trained the model, else
+        Gibbs sampling after annealing.
         """
         self.check_sample_size(n, steps)
         generator = given_or_fresh(generator, self.reference.device)
-        kind = METHODS.find(("tempering" if temperatures != 1 else "pcd") if method == "auto" else method)
+        model = self.undirected(label)
+        usual = "tempering" if temperatures != 1 else "pcd" if model.trajectory is None else "trajectory"
+        kind = METHODS.find(usual if method == "auto" else method)
         if not hasattr(kind, "draw"):
             raise DBNError(f"{method} is a learner, which draws no samples. Choose a sampler, such as pcd.")
         sampler = kind.made() if temperatures == 1 else kind.made(temperatures=temperatures)
-        parts = sampler.draw(self.undirected(label), n, steps, generator)
+        parts = sampler.draw(model, n, steps, generator)
         return torch.cat([self.emit(states, label, means, generator) for states in parts])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from dbn.couplings import Coupling
 from dbn.couplings.alternating import Alternating
@@ -137,6 +137,25 @@ class Layered:
             labels = None if labels is None else labels[staying]
             from_below = None if from_below is None else from_below[staying]
         return MeanField(result, converged)
+
+    def draw_posterior(
+        self, means: Sequence[Tensor], labels: Tensor | None, steps: int, generator: Generator
+    ) -> list[Tensor]:
+        """Gibbs sweeps of the hidden layers from mean field. Even ones end as states, and odd ones as means."""
+        states, top = list(means), len(self.couplings)
+
+        def settle(first: int, *, draws: bool) -> None:
+            for layer in range(first, top + 1, 2):
+                units, field = self.units[layer], self.field(layer, states)
+                new = units.sample(field, generator) if draws else units.mean(field)
+                is_held = layer == top and labels is not None
+                states[layer] = torch.where(labels.isnan(), new, labels) if is_held else new  # type: ignore[arg-type, union-attr]
+
+        for _ in range(steps):
+            settle(1, draws=True)
+            settle(2, draws=True)
+        settle(1, draws=False)
+        return states
 
     def descend(self, features: Tensor, layer: int, iterations: int = 30) -> Tensor:
         """The mean-field visible means given the values of one layer, which screens off those above it."""

@@ -122,7 +122,7 @@ class RBM(Model):
     def undirected(self, label: int | None = None) -> Bipartite:
         if label is not None:
             raise DBNError("To draw a chosen label, use dbn.DBN.from_rbms([rbm], labels=True).sample.")
-        return replace(self.bipartite(), base=self.visible.base()).detached()
+        return replace(self.bipartite(), base=self.visible.base(), trajectory=self.trajectory).detached()
 
     def layer_pair(self) -> LayerPair:
         visible = self.visible

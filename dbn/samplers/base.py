@@ -16,7 +16,8 @@ from dbn.samplers.annealing import AnnealingPath
 
 State = dict[str, Tensor]
 """All that a sampler remembers, and so what a checkpoint holds. "visible" has a row for each chain. A step
-may add "hidden_mean", the hidden means given those rows, to spare its caller the product."""
+may add "hidden_mean", the hidden means given those rows, to spare its caller the product; "pace", the share
+of the learning rate that the chains can keep up with; and "trajectory", which the model then keeps."""
 
 _CHAINS_AT_ONCE = 10_000
 
@@ -42,6 +43,8 @@ class Sampler(Named, ABC):
     """What `chains: auto` means; by default the batch size."""
     reads: ClassVar[tuple[str, ...]] = ("gibbs_steps", "chains")
     """The settings that have an effect on it."""
+    needs_fixed_units: ClassVar[bool] = False
+    """Whether it keeps earlier models, which it cannot do if the units' own parameters change."""
 
     temperatures: int = 10
     classes: int = 0

@@ -1,6 +1,7 @@
 """Gradient ascent by Adam or with momentum, averaged over processes."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +65,9 @@ class Optimizer:
                 self.ascend(parameter, gradient)
 
     def ascend_coupling(
-        self, coupling: Coupling, terms: Sequence[kernels.Outer], offsets: Pair | None = None
+        self, coupling: Coupling, terms: Sequence[kernels.Outer], offsets: Pair | None = None, l1: float = 0
     ) -> Pair | None:
-        gradient = terms if self.ranks.size == 1 else self.ranks.average(coupling.gradient(terms))
+        gradient: Any = terms
+        if l1 or self.ranks.size > 1:
+            gradient = self.ranks.average(coupling.gradient(terms)).sub_(coupling.weight.sign(), alpha=l1)
         return coupling.ascend(gradient, self.moments_of(coupling.weight), self.weight_rule, offsets)

@@ -45,6 +45,8 @@ class LayerSettings(ChainSettings):
     """The mean activity to pull each hidden unit towards, under cd, pcd or tempering."""
     sparsity_cost: NonNegative = 1.0
     """How hard `sparsity_target` pulls."""
+    l1_decay: NonNegative = 0.0
+    """The L1 penalty on weights, under a sampler. It suits columns that each depend on a few others."""
     min_deviation: Share = 0.1
     """The least noise that a real-valued visible unit may learn, as a share of its column's deviation."""
     propagate: Literal["means", "samples"] = "means"

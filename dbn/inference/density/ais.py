@@ -14,6 +14,9 @@ from dbn.inference.inputs import chunks, exactly
 from dbn.models.bipartite import Bipartite
 from dbn.ranks import Ranks
 from dbn.samplers.annealing import AnnealingPath
+from dbn.samplers.population import TrajectoryPath
+
+Path = AnnealingPath | TrajectoryPath
 
 # Salakhutdinov and Murray (2008) took 14,500 temperatures for 784 × 500 weights.
 _MOST_TEMPERATURES, _THEIR_WEIGHTS, _FEWEST_TEMPERATURES = 14_500, 784 * 500, 5000
@@ -40,7 +43,7 @@ def _with_base(model: Bipartite, states: Tensor, smoothing: int) -> Bipartite:
     return replace(model, base=model.visible.match(mean, (states - mean).square().mean(0)))
 
 
-def _pilot(path: AnnealingPath, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
+def _pilot(path: Path, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
     """A short run: where its chains end, and how much each stretch of the path spreads their weights."""
     steps = max(1, round(_PILOT_SHARE * count / _STRETCHES))
     states, spreads = path.draw_base(_PILOT_RUNS, generator), []
@@ -50,7 +53,7 @@ def _pilot(path: AnnealingPath, count: int, generator: Generator) -> tuple[Tenso
     return states, _finite(torch.stack(spreads).cpu())
 
 
-def _schedule(path: AnnealingPath, count: int, generator: Generator) -> Tensor:
+def _schedule(path: Path, count: int, generator: Generator) -> Tensor:
     """`count` inverse temperatures, dense where a pilot run finds that the model changes fast.
 
     A stretch adds variance in proportion to spread² / steps, so the sum is least with steps ∝ spread. Half of
@@ -79,7 +82,7 @@ def _log_mean(log_values: Tensor) -> Tensor:
     return log_values.logsumexp(-1) - math.log(log_values.shape[-1])
 
 
-def _log_weights(path: AnnealingPath, states: Tensor, betas: Tensor, generator: Generator) -> Tensor:
+def _log_weights(path: Path, states: Tensor, betas: Tensor, generator: Generator) -> Tensor:
     parts = chunks(states, max(path.model.coupling.shape))
     return torch.cat([path.run(part, betas, generator)[1] for part in parts]).cpu()
 
@@ -130,7 +133,7 @@ def annealed_partition(
         model = _with_base(model, data_states, _DATA_SMOOTHING)
     elif model.base is None:
         model = _with_base(model, _pilot(AnnealingPath(model), count, generator)[0], _PILOT_SMOOTHING)
-    path = AnnealingPath(model)
+    path: Path = AnnealingPath(model) if model.trajectory is None else TrajectoryPath(model)
     betas, base = _schedule(path, count, generator), float(path.base_log_partition())
     starts = path.draw_base(ranks.share(settings.runs), generator)
     log_weights = torch.cat(ranks.gather(base + _log_weights(path, starts, betas, generator)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -70,21 +71,21 @@ def _shared_out(score: Callable[[Tensor], Tensor], rows: Tensor, ranks: Ranks) -
 
 
 def _sampled_bound(
-    net: DBN, rows: Tensor, settings: LikelihoodSettings, generator: Generator, ranks: Ranks
+    model: DBN | DBM, rows: Tensor, settings: LikelihoodSettings, generator: Generator, ranks: Ranks
 ) -> _Scores:
-    draws = settings.importance_samples
-    if draws == "auto":
-        draws = min(max(_WEIGHTS_BY_DRAWS // net.weight_count, 10), 100)
-
-    draw = belief.fresh_noise(generator)
-
-    def score(part: Tensor) -> Tensor:
-        return _shared_out(lambda own: belief.bound_scores(net, own, draws, draw), part, ranks)
-
+    if isinstance(model, DBM):
+        name = f"annealed posterior ({settings.posterior_steps} steps)"
+        bound = partial(boltzmann.annealed_scores, model, steps=settings.posterior_steps, generator=generator)
+    else:
+        draws = settings.importance_samples
+        if draws == "auto":
+            draws = min(max(_WEIGHTS_BY_DRAWS // model.weight_count, 10), 100)
+        name = "variational" if draws == 1 else f"importance-weighted ({draws} samples)"
+        bound = partial(belief.bound_scores, model, draws=draws, draw=belief.fresh_noise(generator))
+    score = partial(_shared_out, bound, ranks=ranks)
     repeated = rows if len(rows) >= _FEWEST_BOUNDS else rows.repeat(-(-_FEWEST_BOUNDS // len(rows)), 1)
     scores = score(repeated)
     variance = (at_most(scores, _REDRAWN) - score(at_most(repeated, _REDRAWN))).square().mean() / 2
-    name = "variational" if draws == 1 else f"importance-weighted ({draws} samples)"
     return _Scores(scores.view(-1, len(rows)).mean(0), name, math.sqrt(variance / len(scores)))
 
 
@@ -100,7 +101,7 @@ def _scores(
         if isinstance(model, DBM):
             return _Scores(boltzmann.exact_scores(in_float64(model), rows.double()).cpu())
         return _Scores(belief.exact_scores(in_float64(model), rows.double()).cpu())
-    if isinstance(model, DBM):
+    if isinstance(model, DBM) and not (settings.posterior_steps and len(model.weights) > 1):
         return _Scores(_shared_out(lambda own: boltzmann.bound_scores(model, own), rows, ranks), "mean field")
     return _sampled_bound(model, rows, settings, generator, ranks)
 
@@ -234,6 +235,7 @@ def log_likelihood(
     runs: int = _DEFAULT.runs,
     temperatures: int | str = _DEFAULT.temperatures,
     importance_samples: int | str = _DEFAULT.importance_samples,
+    posterior_steps: int = _DEFAULT.posterior_steps,
     reverse_rows: int = _DEFAULT.reverse_rows,
     generator: Generator | None = None,
 ) -> Estimate:
@@ -248,6 +250,7 @@ def log_likelihood(
         or DBM, with log Z exact if that is cheap. "auto" sums whatever takes a few seconds at most.
     runs, temperatures : the number of AIS chains and their length.
     importance_samples : the draws a row in a DBN's bound; 1 gives the variational bound.
+    posterior_steps : for a DBM, the annealing steps that tighten its bound; 0 gives the mean-field bound.
     reverse_rows : how many rows reverse AIS starts from; 0 switches it off.
 
     Examples
@@ -258,6 +261,7 @@ def log_likelihood(
     -2.079
     """
     given = {"method": method, "runs": runs, "temperatures": temperatures, "reverse_rows": reverse_rows}
-    settings = validated(LikelihoodSettings, given | {"importance_samples": importance_samples})
+    given |= {"importance_samples": importance_samples, "posterior_steps": posterior_steps}
+    settings = validated(LikelihoodSettings, given)
     generator = given_or_fresh(generator, as_deep(model).reference.device)
     return _warned(estimate_likelihood(model, visible, settings, generator))

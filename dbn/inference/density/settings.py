@@ -18,5 +18,8 @@ class LikelihoodSettings(Settings):
     importance_samples: Auto | Annotated[Count, Field(le=100_000)] = "auto"
     """The draws a row in a DBN's bound, which more of them tighten; 1 gives the variational bound, and `auto`
     from 100 for a small model to 10 for a large one."""
+    posterior_steps: Annotated[Whole, Field(le=100_000)] = 0
+    """The annealing steps from mean field to each row's posterior, which tighten a DBM's bound; 0 gives the
+    mean-field bound."""
     reverse_rows: Annotated[Whole, Field(le=100_000)] = 25
     """The number of rows that reverse AIS starts from; 0 switches it off."""

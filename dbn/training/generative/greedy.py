@@ -17,6 +17,7 @@ from dbn.errors import DBNError
 from dbn.models import RBM
 from dbn.training.callbacks import NOTHING
 from dbn.training.generative.architecture import MAX_LAYERS
+from dbn.training.generative.low_rank import has_far_groups, start_low_rank
 from dbn.training.generative.methods import build_learner, warn_of_idle_settings
 from dbn.training.generative.mirroring import can_mirror, mirror
 from dbn.training.generative.monitors import rbm_monitor
@@ -125,7 +126,9 @@ def pretrain(
             if samples and not for_dbm and rbm.is_untouched and can_mirror(rbm, rbms[index - 1]):
                 mirror(rbm, rbms[index - 1], samples.train.sample(START_ROWS))
             shown = (samples or data).map(partial(Examples.for_labels, classes=role.classes))
-            learner, plan = _started(rbm, shown.train, own, replace(role, ranks=session.ranks))
+            learner, plan = _started(rbm, shown.train, own, role, session)
+            if learner.name == "trajectory" and learner.role.is_new:
+                start_low_rank(rbm, shown.train, plan.weight_decay, session)
             if role.for_dbm:
                 _double(learner, index, len(rbms))
             monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
@@ -138,13 +141,18 @@ def pretrain(
     warn_of_idle_settings(learners)
 
 
-def _started(rbm: RBM, examples: Examples, settings: LayerSettings, role: LayerRole) -> tuple[Any, Plan]:
+def _started(
+    rbm: RBM, examples: Examples, settings: LayerSettings, role: LayerRole, session: Session
+) -> tuple[Any, Plan]:
     """Show the RBM the moments of its data. Returns its learner and its plan."""
     sample, is_new, plan = examples.sample(START_ROWS), rbm.is_untouched, _layer_plan(rbm, settings, examples)
     if not rbm.visible.has_seen_data:
         (rbm.start_from if is_new else rbm.visible.remember)(sample.visible, sample.weight)
     grey = is_grey(rbm.visible.units, sample.visible)
-    role = replace(role, is_grey=grey, is_new=is_new, batch_size=plan.batch_size)
+    role = replace(role, is_grey=grey, is_new=is_new, batch_size=plan.batch_size, ranks=session.ranks)
+    # A run of format 1 goes on with the chains that it has.
+    if settings.method == "auto" and role.is_sampled and is_new and session.format_version > 1:
+        role = replace(role, has_far_groups=has_far_groups(rbm, examples))
     return build_learner(rbm, settings, role), plan
 
 

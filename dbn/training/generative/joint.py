@@ -7,11 +7,12 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
+from dbn.couplings import Dense
 from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.errors import DBNError
 from dbn.models import DBM, RBM, Bipartite
 from dbn.samplers import State
-from dbn.settings import Count, Fraction, Positive, Share
+from dbn.settings import Count, Fraction, Positive, Share, Whole
 from dbn.training.generative.monitors import deep_monitor
 from dbn.training.learners.base import LayerRole
 from dbn.training.learners.contrastive import Contrastive
@@ -34,6 +35,9 @@ class JointSettings(DeepSettings):
     """In training, the most rounds of mean field."""
     damping: Fraction = 0.0
     """The share of the old mean that each mean-field update keeps."""
+    clamped_steps: Whole = 0
+    """Gibbs sweeps of the hidden layers after mean field, with the row held. Mean field alone misses how
+    neighbouring layers vary together, which [wears the upper weights away](models.md#the-dbm)."""
     min_deviation: Share = 0.1
     """The least noise that a real-valued visible unit may learn, as a share of its column's deviation."""
 
@@ -129,7 +133,9 @@ class JointTraining(Contrastive):
         """The two sides share the weights, but their biases are copies."""
         even, odd = torch.cat(self.biases[::2]), torch.cat(self.biases[1::2])
         self.machine = replace(self.machine, visible_bias=even, hidden_bias=odd)
-        return self.machine
+        if self.is_gibbs:
+            return self.machine
+        return replace(self.machine, coupling=Dense(self.machine.weight), trajectory=self.model.trajectory)
 
     def layers(self, state: State) -> list[Tensor]:
         """The odd layers are means, which lowers the variance for free."""
@@ -138,7 +144,7 @@ class JointTraining(Contrastive):
     def completed(self, batch: Batch, generator: Generator) -> Tensor:
         return self.model.visible.standardize(batch.values)
 
-    def data_state(self, visible: Tensor, batch: Batch) -> State:
+    def data_state(self, visible: Tensor, batch: Batch, generator: Generator) -> State:
         posterior = self.layered.mean_field(
             visible,
             batch.target,
@@ -150,6 +156,8 @@ class JointTraining(Contrastive):
             never_waits=not visible.is_cpu,
         )
         self.state["converged"], means = posterior.converged.float().mean(), posterior.means
+        if steps := self.settings.clamped_steps:
+            means = self.layered.draw_posterior(means, batch.target, steps, generator)
         return {"visible": torch.cat(means[::2], 1), "hidden_mean": torch.cat(means[1::2], 1)}
 
     def readings(self) -> dict[str, float]:

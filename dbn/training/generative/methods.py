@@ -21,6 +21,8 @@ def _automatic(rbm: RBM, role: LayerRole) -> str:
     if rbm.visible.is_real:
         # Persistent chains stick in one cluster, and CD cannot weigh clusters against each other.
         return "tempering" if role.is_sampled and has_few_real_units(rbm.visible) else "cd"
+    if role.has_far_groups or (role.is_sampled and rbm.trajectory is not None):
+        return "trajectory"
     # CD makes the sharper features of grey inputs, and PCD the better density.
     return "cd" if role.is_grey and not role.is_sampled else "pcd"
 

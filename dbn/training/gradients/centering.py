@@ -36,6 +36,7 @@ def ascend_likelihood(
     offsets: dict[str, Tensor] | None,
     sparsity: tuple[float, float] | None = None,
     extra: Gradient | None = None,
+    l1: float = 0,
 ) -> None:
     """One update. The running means live in `offsets`, as "offset0" and so on; None turns centering off.
 
@@ -65,7 +66,7 @@ def ascend_likelihood(
             lower = torch.stack([centres[layer], differences[layer]])
             terms.append(kernels.Outer(lower, torch.stack([differences[above], centres[above]]), -1.0))
         pair = (centres[layer], centres[above]) if centres else None
-        if shifts := optimizer.ascend_coupling(coupling, terms, pair):
+        if shifts := optimizer.ascend_coupling(coupling, terms, pair, l1):
             biases[layer].sub_(shifts[0])
             biases[above].sub_(shifts[1])
     if sparsity:

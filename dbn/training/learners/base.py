@@ -35,6 +35,8 @@ class LayerRole:
     is_sampled: bool = True
     """Whether the RBM serves as a density, as a top one does, or only to give features."""
     is_new: bool = False
+    has_far_groups: bool = False
+    """Whether the rows fall into groups between which Gibbs chains would not pass."""
     batch_size: int = 0
     """Over all processes; 0 if it is not known."""
     ranks: Ranks = ALONE

@@ -42,23 +42,29 @@ class Contrastive(Learner):
         super().__init__(model, settings, role)
         facts = {"temperatures": settings.temperatures, "classes": role.classes, "is_grey": role.is_grey}
         self.sampler: Sampler = METHODS.find(method).made(**facts)
-        self.name, self.reads = method, (*self.sampler.reads, "sparsity_target")  # type: ignore[misc]
-        self.takes_lengths = method != "tempering"
+        self.name, self.reads = method, (*self.sampler.reads, "sparsity_target", "l1_decay")  # type: ignore[misc]
+        self.takes_lengths = method not in ("tempering", "trajectory", "stacked")
         target = getattr(settings, "sparsity_target", None)
         self.sparsity = None if target is None else (target, settings.sparsity_cost)
         self.label_weight = getattr(settings, "discriminative_weight", 0.0)
         """How much of the gradient of log p(label | the other visible units) each update adds."""
+        self.l1 = getattr(settings, "l1_decay", 0.0)
         families: list[Any] = [part for part in model.modules() if isinstance(part, Units)]
         self._owned = [own for family in families for own in family.parameters() if own.requires_grad]
         # The fused kernel knows exactly these parts, and never stands in for a subclass of one.
         kind = type(self.sampler)
         is_plain = kind is Persistent or (kind is FromData and not role.classes)
-        self.may_fuse = is_plain and type(self) is Contrastive and not self.label_weight
+        self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or self.l1)
+        self.is_gibbs = kind in (FromData, Persistent)
         self._fused: kernels.ContrastiveStep | None = None
         self.bind()
         if self.may_round and not any(units.is_real for units in model.layer_units):
             for coupling in self.couplings:
                 coupling.allow_rounding()
+
+    def objection(self) -> str | None:
+        has_moving_units = self._owned and self.sampler.needs_fixed_units
+        return "its units learn parameters of their own; use pcd or tempering" if has_moving_units else None
 
     def bind(self) -> None:
         """Take hold of the model's parameters."""
@@ -67,8 +73,9 @@ class Contrastive(Learner):
 
     def current(self) -> Bipartite:
         """The model for the sampler. Plain Gibbs chains need no base, which takes time to work out."""
-        is_gibbs = type(self.sampler) in (FromData, Persistent)
-        return self.machine if is_gibbs else replace(self.machine, base=self.model.visible.base())
+        if self.is_gibbs:
+            return self.machine
+        return replace(self.machine, base=self.model.visible.base(), trajectory=self.model.trajectory)
 
     def layers(self, state: State) -> list[Tensor]:
         return [state["visible"], state["hidden_mean"]]
@@ -87,7 +94,7 @@ class Contrastive(Learner):
         drawn, _, _ = model.gibbs_from_hidden(hidden, _GAP_GIBBS_STEPS, generator, clamp)
         return visible.index_put((rows,), drawn)
 
-    def data_state(self, visible: Tensor, batch: Batch) -> State:
+    def data_state(self, visible: Tensor, batch: Batch, generator: Generator) -> State:
         field = self.machine.hidden_field(visible)
         return {"visible": visible, "hidden_field": field, "hidden_mean": self.machine.hidden.mean(field)}
 
@@ -110,6 +117,7 @@ class Contrastive(Learner):
         means = state.pop("hidden_mean", None)
         if sampler.is_persistent:
             self.chains.update(state)
+            self.model.trajectory = state.get("trajectory", self.model.trajectory)
         state["hidden_mean"] = model.hidden_mean(state["visible"]) if means is None else means
         if batch.weight is not None and sampler.is_persistent and not model.visible.has_lengths:
             weight = batch.weight.mean(0, keepdim=True)
@@ -153,8 +161,11 @@ class Contrastive(Learner):
                 return states
             # The separate kernels replace the chains' tensors.
             self._fused = None
-        data = self.data_state(visible, batch)
+        data = self.data_state(visible, batch, generator)
         chains, weight = self.model_state(data, batch, generator)
+        if "pace" in chains:
+            rule, pace = optimizer.weight_rule, optimizer.ranks.average(chains["pace"].clone())
+            optimizer.weight_rule = rule._replace(rate=rule.rate * pace.item())
         sides = Statistics(self.layers(data), batch.weight), Statistics(self.layers(chains), weight)
         if self._owned:
             with torch.enable_grad():
@@ -169,7 +180,9 @@ class Contrastive(Learner):
             known = batch.weighted(self.label_weight * ~batch.visible[:, -1].isnan())
             extra = label_gradient(self.machine, visible, data["hidden_field"], known)
         offsets = self.state if self.settings.centered else None
-        ascend_likelihood(self.couplings, self.biases, *sides, optimizer, offsets, self.sparsity, extra)
+        ascend_likelihood(
+            self.couplings, self.biases, *sides, optimizer, offsets, self.sparsity, extra, self.l1
+        )
         if self.machine.hidden.is_real:
             keep_normalizable(self.model, offsets)
         return chains["visible"]
@@ -202,9 +215,8 @@ class Contrastive(Learner):
         return self._fused
 
     def repeats(self, batch: Batch) -> Hashable:
-        is_gibbs = type(self.sampler) in (FromData, Persistent)
         is_whole = not (batch.has_gaps or batch.has_unlabelled)
-        return self.gibbs_steps if is_gibbs and is_whole and are_binary(self.model.layer_units) else None
+        return self.gibbs_steps if self.is_gibbs and is_whole and are_binary(self.model.layer_units) else None
 
     def readings(self) -> dict[str, float]:
         return self.sampler.readings(self.chains)
