@@ -1,6 +1,6 @@
 """RMSE, recall@k and nDCG@k on held-out ratings, beside a bias and a popularity baseline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -41,28 +41,37 @@ def wanted_items(system: System, held_out: Coded, max_users: int) -> tuple[Tenso
     return users[picked], Matrix.of(places, liked.items, torch.zeros_like(places), len(users)).take(picked)
 
 
+def chunks(system: System, users: Tensor, wanted: Matrix) -> Iterator[tuple[Tensor, Matrix, Matrix]]:
+    """As many users at a time as can score every item, with their training ratings and wanted items."""
+    size = max(1, _CHUNK_VALUES // system.item_count)
+    for chunk in torch.arange(len(users), device=system.device).split(size):
+        yield users[chunk], system.history.take(users[chunk]), wanted.take(chunk)
+
+
+def list_figures(scores: Tensor, taken: Matrix, wanted: Matrix, k: int) -> Tensor:
+    """Recall@k and nDCG@k, as (2, users). It strikes the `taken` items off `scores`, in place."""
+    discounts = 1 / torch.arange(2, k + 2, dtype=torch.float32, device=scores.device).log2()
+    scores[taken.rows, taken.columns] = -torch.inf
+    # A wanted item that the model has never met cannot be hit, but still counts as wanted.
+    reachable = wanted.where(wanted.columns >= 0)
+    relevant = torch.zeros_like(scores, dtype=torch.bool)
+    relevant[reachable.rows, reachable.columns] = True
+    hits = relevant.gather(1, scores.topk(min(k, scores.shape[1])).indices).float()
+    ideal = discounts.cumsum(0)[wanted.sizes.clamp(max=k) - 1]
+    return torch.stack([hits.sum(1) / wanted.sizes, hits @ discounts[: hits.shape[1]] / ideal])
+
+
 @torch.no_grad()
 def ranking_scores(
     system: System, score: Callable[[Tensor], Tensor], users: Tensor, wanted: Matrix, k: int
 ) -> tuple[float, float]:
-    """Mean recall@k and nDCG@k. Every item outside a user's training ratings competes."""
-    discounts = 1 / torch.arange(2, k + 2, dtype=torch.float32, device=system.device).log2()
-    recall = ndcg = 0.0
-    for chunk in torch.arange(len(users), device=system.device).split(
-        max(1, _CHUNK_VALUES // system.item_count)
-    ):
-        taken, targets = system.history.take(users[chunk]), wanted.take(chunk)
-        scores = score(users[chunk])
-        scores[taken.rows, taken.columns] = -torch.inf
-        # A wanted item that the model has never met cannot be hit, but still counts as wanted.
-        reachable = targets.where(targets.columns >= 0)
-        relevant = torch.zeros_like(scores)
-        relevant[reachable.rows, reachable.columns] = 1
-        hits = relevant.gather(1, scores.topk(min(k, system.item_count)).indices)
-        recall += (hits.sum(1) / targets.sizes).sum().item()
-        ideal = discounts.cumsum(0)[targets.sizes.clamp(max=k) - 1]
-        ndcg += (hits @ discounts[: hits.shape[1]] / ideal).sum().item()
-    return recall / len(users), ndcg / len(users)
+    """Mean recall@k and nDCG@k."""
+    parts = [
+        list_figures(score(chunk), taken, targets, k)
+        for chunk, taken, targets in chunks(system, users, wanted)
+    ]
+    recall, ndcg = (sum(part[row].sum().item() for part in parts) / len(users) for row in (0, 1))
+    return recall, ndcg
 
 
 def evaluate_ratings(system: System, held_out: Coded, settings: RatingsEvaluate) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from runs import break_off
 import dbn
 from dbn import DBNError, DBNWarning
 from dbn.data.ratings import load_ratings
+from dbn.models.ratings.links import blended
 from dbn.models.ratings.ranking import Ranker
 
 
@@ -37,8 +38,9 @@ def test_a_new_user_is_scored_like_a_known_one_with_the_same_ratings(by, table, 
     system = dbn.train(config, overrides={"model.by": by}, quiet=True).system
     ranker, user = Ranker(system), torch.tensor([3])
     taken = system.history.take(user)
-    known, new, choices = ranker.known(user), ranker.new(taken), system.choices(taken)
-    assert torch.corrcoef(torch.cat([known - choices, new - choices]))[0, 1] > 0.95
+    known, new = ranker.known(user), ranker.new(taken)
+    shared = blended(system.choices(taken), ranker.linked_scores(taken), system.links.share)
+    assert torch.corrcoef(torch.cat([known - shared, new - shared]))[0, 1] > 0.95
     # By item, the new user's weights are only an approximation.
     assert by == "item" or torch.allclose(known, new, atol=1e-5)
 
@@ -105,7 +107,9 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(updates, table, config_fo
     with pytest.raises(DBNError, match=r"model\.by was item"):
         dbn.train(config, out=tmp_path, overrides={"model.by": "user"}, resume=True)
     resumed = dbn.train(tmp_path / "config.yaml", out=tmp_path, resume=True, quiet=True)
-    assert torch.equal(parameters(resumed), parameters(dbn.train(config, quiet=True)))
+    unbroken = dbn.train(config, quiet=True)
+    assert torch.equal(parameters(resumed), parameters(unbroken))
+    assert resumed.recommend("007").equals(unbroken.recommend("007"))
 
 
 def test_implicit_feedback(table, config_for):

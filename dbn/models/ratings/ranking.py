@@ -1,10 +1,14 @@
-"""Scores every item for a user: the choice model's odds, times the ratings RBM's chance of a good rating."""
+"""Scores every item for a user, by the hidden units and by the links between items.
+
+The hidden units give the choice model's odds, times the ratings RBM's chance of a good rating.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from dbn.couplings.sparse import Matrix
+from dbn.models.ratings.links import Regression, blended, level_values
 from dbn.models.ratings.rbm import USER_PRIOR, WEIGHT_PENALTY, Cases, gain_of
 from dbn.models.ratings.system import System
 
@@ -19,6 +23,10 @@ class Ranker:
     @torch.no_grad()
     def __init__(self, system: System) -> None:
         self.system = system
+        if (links := system.links) and links.share:
+            values = level_values(system.scale.scores).to(system.device)
+            regression = Regression(system.history, system.item_count, values, links.max_side)
+            self.linked_scores = regression.solved(links.penalty)
         if (rbm := system.rbm) is not None:
             self.user_bias, self.item_bias = system.oriented(rbm.row_bias, rbm.column_bias)
             self.item_vectors: Tensor = rbm.weight
@@ -28,8 +36,21 @@ class Ranker:
 
     @torch.no_grad()
     def known(self, users: Tensor) -> Tensor:
+        taken = self.system.history.take(users)
+        return self._with_links(self._known(users, taken), taken)
+
+    @torch.no_grad()
+    def new(self, taken: Matrix) -> Tensor:
+        """`taken` is one row, of a user who is not in the training data."""
+        return self._with_links(self._new(taken), taken)
+
+    def _with_links(self, hidden: Tensor, taken: Matrix) -> Tensor:
+        links = self.system.links
+        return blended(hidden, self.linked_scores(taken), links.share) if links and links.share else hidden
+
+    def _known(self, users: Tensor, taken: Matrix) -> Tensor:
         system, rbm = self.system, self.system.rbm
-        logits = system.choices(system.history.take(users))
+        logits = system.choices(taken)
         if rbm is None:
             return logits
         vectors = (
@@ -37,9 +58,7 @@ class Ranker:
         )
         return logits + self._log_liking(vectors, self.user_bias[users])
 
-    @torch.no_grad()
-    def new(self, taken: Matrix) -> Tensor:
-        """`taken` is one row, of a user who is not in the training data."""
+    def _new(self, taken: Matrix) -> Tensor:
         system, rbm = self.system, self.system.rbm
         logits = system.choices(taken)
         if rbm is None:

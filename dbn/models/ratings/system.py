@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dbn.couplings.sparse import Matrix
 from dbn.models.ratings.choices import ChoiceModel
+from dbn.models.ratings.links import Links
 from dbn.models.ratings.rbm import RatingsRBM
 from dbn.models.ratings.scale import Scale
 
@@ -40,6 +41,8 @@ class System:
     by: str
     rbm: RatingsRBM | None
     choices: ChoiceModel
+    links: Links | None = None
+    """None until the hidden units are trained, and in model files from before there were links."""
 
     @classmethod
     def untrained(cls, history: Matrix, items: int, scale: Scale, by: str, hidden: int) -> "System":
@@ -54,6 +57,7 @@ class System:
             self.by,
             self.rbm and self.rbm.to(device),
             self.choices.to(device),
+            self.links,
         )
 
     @property

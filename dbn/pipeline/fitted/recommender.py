@@ -19,6 +19,7 @@ from dbn.data.ratings import PAIR, id_text, load_ratings, rating_columns, read_c
 from dbn.errors import DBNError, warn
 from dbn.files import under, write_tensors
 from dbn.inference.ratings import RatingsEvaluate, evaluate_ratings
+from dbn.models.ratings.links import Links
 from dbn.models.ratings.ranking import Ranker
 from dbn.models.ratings.scale import IMPLICIT, Scale
 from dbn.models.ratings.system import Coded, System
@@ -201,6 +202,8 @@ class Recommender(Trained):
             **(system.rbm.state_dict(prefix="rbm.") if system.rbm else {}),
         }
         ratings = {"users": list(self.users), "items": list(self.items), "scale": asdict(system.scale)}
+        if system.links:
+            ratings["links"] = asdict(system.links)
         write_tensors(path, "model", tensors, self.facts | {"ratings": ratings})
 
     @classmethod
@@ -212,5 +215,7 @@ class Recommender(Trained):
         system.choices.load_state_dict(under("choices.", tensors))
         if system.rbm is not None:
             system.rbm.load_state_dict(under("rbm.", tensors))
+        if "links" in facts["ratings"]:
+            system.links = Links(**facts["ratings"]["links"])
         seen = Matrix(tensors["seen.starts"], columns, torch.zeros_like(columns))
         return cls(users, items, system, seen, **cls.from_facts(facts))

@@ -68,7 +68,7 @@ class RatingsTask(Task):
 
 @register
 class PretrainRatings(RatingsPretrain, Stage):
-    """Train the ratings RBM and the choice model."""
+    """Train the ratings RBM and the choice model, and link the items."""
 
     name, registry = "pretrain", RatingsTask.stages
 

@@ -1,4 +1,4 @@
-"""The `pretrain` stage of a ratings run: the biases, the ratings RBM, then the choice model."""
+"""The `pretrain` stage of a ratings run: the biases, the ratings RBM, the choice model, then the links."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from dbn.training.callbacks import NOTHING, Monitor
 from dbn.training.loop import train
 from dbn.training.plan import Plan, StepSchedule, or_auto
 from dbn.training.ratings.biases import fit_biases
+from dbn.training.ratings.linking import choose_links
 from dbn.training.ratings.objectives import HiddenChoices, RatingsDivergence
 from dbn.training.session import Session
 
@@ -118,3 +119,5 @@ def pretrain_ratings(
     if system.rbm is not None:
         _train_rbm(system, known, valid, settings, session)
     _train_choices(system, valid, settings, session)
+    system.links = links = choose_links(system, valid)
+    session.record({"stage": session.stage, "link_penalty": links.penalty, "link_share": links.share})
