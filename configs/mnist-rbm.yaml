@@ -7,6 +7,6 @@ data:
 model:
   hidden: [500]
 stages:
-  - pretrain: {method: pcd, epochs: 480, batch_size: 200, chains: 100, gibbs_steps: [5, 10, 20]}
+  - pretrain: {method: pcd, epochs: 800, batch_size: 1000, gibbs_steps: [5, 10, 20], learning_rate: 0.008}
   - evaluate: {reverse_rows: 100}
   - sample: {n: 100}

@@ -27,7 +27,7 @@ class Bipartite:
     base: tuple[Tensor, Tensor] | None = None
     """The field and precision of independent visible units with the data's marginals, if known."""
     trajectory: Tensor | None = None
-    """Earlier models from its training, one a row as `flat` gives them. The first can be drawn from exactly."""
+    """Earlier models from its training, one a row as `flat` gives them. Draws from the first are exact."""
 
     def flat(self) -> Tensor:
         """All parameters in one vector, so that the way between two models is a line."""

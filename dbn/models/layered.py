@@ -141,7 +141,7 @@ class Layered:
     def draw_posterior(
         self, means: Sequence[Tensor], labels: Tensor | None, steps: int, generator: Generator
     ) -> list[Tensor]:
-        """Gibbs sweeps of the hidden layers from mean field. Even ones end as states, and odd ones as means."""
+        """Gibbs sweeps of the hidden layers from mean field. Even ones end as states, odd ones as means."""
         states, top = list(means), len(self.couplings)
 
         def settle(first: int, *, draws: bool) -> None:
