@@ -131,6 +131,9 @@ class DataSettings(Settings):
     """Keep this many labels in training and validation together; the other rows train without theirs."""
     binarize: Literal["none", "sample", "threshold"] = "none"
     """Turn values in 0..1 into 0 or 1, by sampling with that probability or by cutting at 0.5."""
+    one_hot: bool = False
+    """In rows of 0 and 1 without a header, treat [runs of columns](encoding.md#one-hot-columns) that are
+    never 1 together as categories."""
     missing: Literal["auto", "allow", "refuse"] = "auto"
     """Whether inputs may have gaps; `auto` allows them in tables and refuses them in array files."""
     columns: dict[str, ColumnKind] = Field(default_factory=dict)

@@ -24,6 +24,8 @@ _FIGURES = {
     "rmse": ("RMSE", "If a figure worsens towards the end, raise pretrain.shrinkage or set patience."),
     "ndcg@10": ("nDCG@10", "A higher nDCG is better."),
     "least_swap_rate": ("least swap rate", "A least swap rate near 0 calls for more temperatures."),
+    "swap_rate": ("swap rate", "The swap rate is the share of offered states that the chains take."),
+    "pace": ("pace", "The pace is the share of the learning rate that the chains can keep up with."),
     "mean_field_converged": ("mean field converged", "Mean field should converge in nearly all rows."),
 }
 
@@ -69,6 +71,14 @@ def learning_curves(history: Records) -> Iterator[Block]:
     if rows:
         caption = "Every phase of training, in order. One that tracks no figure has no curve."
         yield Table("Phases", caption, ["Stage", "Phase", "Epochs", "Seconds"], rows)
+
+
+def trials(history: Records) -> Table:
+    records = [record for record in history if record.get("phase", "").startswith("trial")]
+    keys = [key for key in records[0] if key not in BOOKKEEPING]
+    rows = [[one[key] if key == "method" else number(one[key]) for key in keys] for one in records]
+    caption = "The trial with the highest validation likelihood, less its standard error, is the model."
+    return Table("Search", caption, [key.replace("_", " ").capitalize() for key in keys], rows)
 
 
 def _checks(found: dict[str, Any]) -> Iterator[list[str]]:

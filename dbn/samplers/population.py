@@ -14,7 +14,7 @@ from dbn.units import Bernoulli
 
 MOST_LISTED_UNITS = 8
 """The most hidden units with weights that a model may have, to be drawn from by listing their states."""
-_STEP_SPREAD, _MOST_STEPS = 0.4, 100
+_STRIDE, _LONGEST = 0.4, 40
 _SWEEPS_A_WEIGHING = 10
 
 
@@ -79,11 +79,13 @@ class Population:
         return population
 
     @torch.no_grad()
-    def carried_to(self, parameters: Tensor, sweeps: int, generator: Generator) -> "Population":
-        """Along the line to these parameters, in as many steps as its length needs, each of some sweeps."""
+    def carried_to(
+        self, parameters: Tensor, sweeps: int, generator: Generator, stride: float = _STRIDE
+    ) -> "Population":
+        """Along the line to these parameters, in steps of the `distance` `stride`, each of some sweeps."""
         model, visible, start = self.model, self.visible, self.model.flat()
         length = distance(model, model.with_flat(parameters), visible)
-        steps = min(max(math.ceil(length / _STEP_SPREAD), 1), _MOST_STEPS)
+        steps = max(math.ceil(min(length, _LONGEST) / stride), 1)
         log_partition, log_weights = self.log_partition, visible.new_zeros(len(visible), dtype=torch.float64)
         for step in range(1, steps + 1):
             following = model.with_flat(start.lerp(parameters, step / steps))

@@ -14,6 +14,7 @@ from dbn.data.encoders.base import Encoder
 from dbn.data.encoders.columns import Column, fit_column, gap_words
 from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pixel_columns, sample_rows
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
+from dbn.data.encoders.one_hot import OneHotEncoder, with_one_hot_runs
 from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.table import TableEncoder
 from dbn.data.series.windows import series_name
@@ -34,6 +35,8 @@ def fit_encoder(
     if inputs.shape[0] == 0:
         raise DBNError("The data has no rows.")
     encoder = _fit(inputs, visible, settings, format_version)
+    if settings.one_hot:
+        encoder = with_one_hot_runs(encoder, inputs)
     encoder.allow_gaps, encoder.gaps = settings.missing != "refuse", settings.gaps
     return encoder
 
@@ -73,6 +76,8 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
     try:
         if state["encoder"] == "array":
             return ArrayEncoder(**fields)
+        if state["encoder"] == "one-hot":
+            return OneHotEncoder(**fields)
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         return TableEncoder(**fields)
     except (KeyError, TypeError) as error:

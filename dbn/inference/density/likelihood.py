@@ -145,10 +145,12 @@ def estimate_likelihood(
     generator: Generator,
     ranks: Ranks = ALONE,
     weights: Tensor | None = None,
+    anneal: Callable[[], Estimate] | None = None,
 ) -> Estimate:
     """`log_likelihood` without its warnings, and with `weights` for the rows if they have any.
 
-    Each process passes the same rows and its own generator, and gets the same result.
+    Each process passes the same rows and its own generator, and gets the same result. `anneal` stands in
+    for AIS, where log Z is not summed.
     """
     deep = as_deep(model)
     rows, binarization = binarized(deep.layer_units[0], checked_rows(deep, rows))
@@ -160,7 +162,9 @@ def estimate_likelihood(
     by_row = scores.values
     shares = torch.ones_like(by_row) if weights is None else weights.cpu().double()
     shares = shares / shares.sum()
-    if not is_summed:
+    if not is_summed and anneal:
+        partition = anneal()
+    elif not is_summed:
         states = deep.data_states(at_most(rows, max(_BASE_ROWS, settings.reverse_rows)), generator)
         partition = annealed_partition(top, settings, generator, ranks, states)
     elif has_lengths:

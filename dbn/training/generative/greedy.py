@@ -39,7 +39,7 @@ class PretrainSettings(LayerSettings):
 
     def for_layer(self, index: int) -> LayerSettings:
         own = self.layers[index].model_dump(exclude_unset=True) if index < len(self.layers) else {}
-        return LayerSettings(**self.model_dump(exclude={"layers"}) | own)
+        return LayerSettings(**self.model_dump(include=set(LayerSettings.model_fields)) | own)
 
 
 def _layer_plan(rbm: RBM, settings: LayerSettings, examples: Examples) -> Plan:
@@ -111,11 +111,12 @@ def pretrain(
     for_dbm: bool = False,
     for_features: bool = False,
     kept: int = 0,
+    title: str = "layer {}",
 ) -> None:
     """Train the stack in place, bottom first. An untouched RBM starts at the marginals of its data.
 
     `for_dbm` doubles the inputs as `compose` expects. `for_features` says that this stack won't be sampled,
-    which changes the `auto` method. The lowest `kept` RBMs are left as they are.
+    which changes the `auto` method. The lowest `kept` RBMs are left as they are. `title` names the phases.
     """
     samples, learners, gain = None, [], 2 if for_dbm else 1
     roles = _roles(len(rbms), data.train, classes, for_dbm)
@@ -132,7 +133,7 @@ def pretrain(
             if role.for_dbm:
                 _double(learner, index, len(rbms))
             monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
-            train(f"layer {index + 1}", learner, shown.train, plan, session, monitor)
+            train(title.format(index + 1), learner, shown.train, plan, session, monitor)
             learners.append(learner)
         if index < len(rbms) - 1:
             draw = partial(_handed_up, rbm, gain, session.data_noise)

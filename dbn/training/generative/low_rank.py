@@ -37,7 +37,9 @@ def has_far_groups(rbm: RBM, examples: Examples) -> bool:
     """`rbm` has seen its data."""
     if not are_binary(rbm.layer_units) or len(examples) < _FEWEST_ROWS:
         return False
-    return _groups_in(rbm, examples.sample(_ROWS_TO_TELL).visible).are_far_apart
+    groups = _groups_in(rbm, examples.sample(_ROWS_TO_TELL).visible)
+    # With more groups than the first rung can hold, the ladder loses the rare ones, and PCD does better.
+    return len(groups.counts) < MOST_LISTED_UNITS and groups.are_far_apart
 
 
 def _as_rbm(groups: Groups, like: RBM) -> RBM:

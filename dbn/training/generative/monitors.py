@@ -5,14 +5,17 @@ Each is measured on the same rows with the same noise every time, so a curve mov
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from dbn.data.batches import Examples, TrainingData
+from dbn.inference.density.estimate import Estimate
 from dbn.inference.density.likelihood import estimate_likelihood
 from dbn.inference.density.settings import LikelihoodSettings
 from dbn.models import DBN, RBM, Generative, Model
+from dbn.samplers.population import Population, rungs_of
 from dbn.training.callbacks import Monitor
 from dbn.training.learners.base import Learner
 from dbn.training.session import Session
@@ -21,6 +24,7 @@ _CURVE_ROWS = 300
 _VALIDATION_ROWS = 2000
 _HIDDEN_SHARE = 0.05
 _BURN_IN, _DRAWS = 2, 6
+_SPARE_CHAINS, _SPARE_SWEEPS, _SPARE_STRIDE = 400, 3, 0.1
 _QUICK_LIKELIHOOD = LikelihoodSettings(runs=50, temperatures=2000, reverse_rows=0)
 
 
@@ -65,16 +69,37 @@ def _label_error(model: Generative, labelled: Examples | None) -> dict[str, floa
     return {"valid_error": batch.mean(wrong.to(batch.values)).item()}
 
 
-def _likelihood(model: Model, data: TrainingData, classes: int, session: Session) -> dict[str, float]:
+def followed_partition(rbm: RBM, state: dict[str, Tensor], generator: Generator) -> Estimate:
+    """Trajectory AIS: spare chains, kept in `state`, are carried from the last measured model to this one.
+
+    Its errors add up over training, so it has no standard error, but the change between epochs is precise.
+    """
+    model = rbm.undirected()
+    if "spare" in state:
+        spare = Population(model.with_flat(state["spare_model"]), state["spare"], state["log_partition"])
+    else:
+        spare = Population.exact(model.with_flat(rungs_of(model)[0]), _SPARE_CHAINS, generator)
+    spare = spare.carried_to(model.flat(), _SPARE_SWEEPS, generator, _SPARE_STRIDE)
+    state.update(spare=spare.visible, spare_model=model.flat(), log_partition=spare.log_partition)
+    return Estimate(float(spare.log_partition), math.nan, "estimate", "trajectory AIS")
+
+
+def _likelihood(
+    model: Model, data: TrainingData, classes: int, session: Session, anneal: Any = None
+) -> dict[str, float]:
     *_, (split, examples) = data.splits.items()
     batch, generator = examples.for_labels(classes).sample(_VALIDATION_ROWS), session.own_generator("curve")
-    estimate = estimate_likelihood(model, batch.visible, _QUICK_LIKELIHOOD, generator, weights=batch.weight)
+    estimate = estimate_likelihood(
+        model, batch.visible, _QUICK_LIKELIHOOD, generator, weights=batch.weight, anneal=anneal
+    )
     return {f"{split}_likelihood": estimate.value}
 
 
 def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monitor:
     rbm, settings, classes = learner.model, learner.settings, learner.role.classes
     labelled = _labelled(classes, data)
+    # A run of format 1 goes on with the figure that chose its best epoch so far.
+    follows = rbm.bipartite().kernel_groups is not None and session.format_version > 1
 
     def proxy(split: str, examples: Examples) -> float:
         batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else _CURVE_ROWS)
@@ -82,7 +107,9 @@ def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monit
 
     def measure() -> dict[str, float]:
         if settings.track == "likelihood":
-            figures = _likelihood(rbm, data, classes, session)
+            generator = session.own_generator("spare chains", learner.progress)
+            anneal = partial(followed_partition, rbm, learner.state, generator) if follows else None
+            figures = _likelihood(rbm, data, classes, session, anneal)
         else:
             figures = {f"{split}_pseudo_likelihood": proxy(split, own) for split, own in data.splits.items()}
         return figures | _label_error(DBN([], rbm, classes), labelled)
