@@ -18,6 +18,7 @@ EXPECTED = {
         figures["Test nats of the RBM"] < figures["Test nats of independent pixels"] - 3
     ),
     "ising": lambda figures: figures["Nats of the RBM"] < figures["Nats of a perfect model"] + 0.6,
+    "two_genres": lambda figures: figures["Its chance"] > 3 * figures["Best chance in the other genre"],
     "recommend": lambda figures: (
         figures["Test RMSE"] < 0.8 * figures["Test RMSE of user and item biases"]
         and figures["Test nDCG"] > 2 * figures["Test nDCG of the most popular films"]

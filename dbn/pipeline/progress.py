@@ -42,7 +42,9 @@ class Progress(Callback):
             with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
                 print(json.dumps(record), file=file)
         figures = {key: value for key, value in record.items() if key not in BOOKKEEPING}
-        if "epoch" not in record:
+        if "phase" in record and "epoch" not in record:
+            self.say(f"  {', '.join(summary_lines(figures))}")
+        elif "epoch" not in record:
             self.say("\n  ".join([f"{record['stage']}:", *summary_lines(figures)]))
         elif self._bar is not None:
             texts = [f"{key.replace('_', ' ')} {value:.4g}" for key, value in figures.items()]

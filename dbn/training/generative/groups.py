@@ -45,7 +45,8 @@ class Groups:
 
     def merit(self) -> float:
         """The likelihood, less the Bayesian information criterion's price of the groups."""
-        price = self.rows.shape[1] * len(self.counts) * math.log(len(self.rows)) / 2
+        varying = int((self.rows != self.rows[0]).any(0).sum())
+        price = varying * len(self.counts) * math.log(len(self.rows)) / 2
         return float(self._scores().amax(1).sum()) - price
 
     def split(self) -> "Groups":

@@ -24,7 +24,7 @@ from dbn.units import are_binary
 
 _UPDATES, _BATCH, _RATE = 300, 500, 0.05
 _LOG_ODDS_OF_A_GROUP = 5.0
-_FEWEST_ROWS, _ROWS_TO_TELL = 100, 1000
+_ROWS_TO_TELL = 1000
 
 
 def _groups_in(rbm: RBM, rows: Tensor) -> Groups:
@@ -35,7 +35,7 @@ def _groups_in(rbm: RBM, rows: Tensor) -> Groups:
 
 def has_far_groups(rbm: RBM, examples: Examples) -> bool:
     """`rbm` has seen its data."""
-    if not are_binary(rbm.layer_units) or len(examples) < _FEWEST_ROWS:
+    if not are_binary(rbm.layer_units):
         return False
     groups = _groups_in(rbm, examples.sample(_ROWS_TO_TELL).visible)
     # With more groups than the first rung can hold, the ladder loses the rare ones, and PCD does better.
