@@ -19,6 +19,8 @@ SUITS = {
     "cd": "binary",
     "pcd": "binary",
     "tempering": "binary",
+    "trajectory": "binary",
+    "stacked": "binary",
     "exact": "binary",
     "pseudo_likelihood": "binary",
     "nce": "binary",
@@ -88,3 +90,18 @@ def heavier_mode(method, epochs=60, seed=0):
     model = learned(data, "bernoulli", 6, seed=seed, method=method, epochs=epochs, **chains)
     tables = rbm_table(truth), rbm_table(model)
     return tuple(float(table.mass[table.states.mean(1) > 0.5].sum()) for table in tables)
+
+
+def grouped_rows(count, width, shares, seed=0):
+    """Random prototypes with 5% of their bits flipped, in these shares; and the prototypes."""
+    generator = torch.Generator().manual_seed(seed)
+    prototypes = torch.rand(len(shares), width, generator=generator) < 0.5
+    members = torch.searchsorted(torch.tensor(shares).cumsum(0), (torch.arange(count) + 0.5) / count)
+    members = members[torch.randperm(count, generator=generator)]
+    flips = torch.rand(count, width, generator=generator) < 0.05
+    return (prototypes[members] ^ flips).float(), prototypes.float()
+
+
+def group_shares(rows, prototypes):
+    """The share of rows that lie within a fifth of the bits of each prototype."""
+    return (torch.cdist(rows, prototypes, p=1) < rows.shape[1] / 5).float().mean(0)

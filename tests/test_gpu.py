@@ -58,6 +58,7 @@ RUNS = {
     "belief network": ("binary", [{"pretrain": SHORT}, {"updown": SHORT}], {"labels": True}),
     "persistent up-down": ("mixed", [{"pretrain": SHORT}, {"updown": SHORT | {"method": "pcd"}}], {}),
     "boltzmann machine": ("binary", [{"pretrain": SHORT}, {"dbm": SHORT}], {"labels": True}),
+    "sampled posterior": ("binary", [{"dbm": SHORT | {"clamped_steps": 1}}], {"labels": True}),
     "mixed boltzmann machine": ("mixed", [{"dbm": SHORT}], {}),
     "network": ("grey", [{"pretrain": SHORT}, {"finetune": SHORT | {"dropout": 0.2, "compare": True}}], {}),
     "autoencoder": ("mixed", [{"pretrain": SHORT}, {"autoencoder": SHORT}], {}),
@@ -109,6 +110,8 @@ def test_the_table_model_stays_on_the_cpu(device, tmp_path):
 
 LEARNERS = [
     *[("binary", {"method": m}, {}) for m in ("tempering", "exact", "pseudo_likelihood", "nce")],
+    *[("binary", {"method": m, "l1_decay": 0.01}, {}) for m in ("trajectory", "stacked")],
+    ("binary", {"track": "likelihood"}, {}),
     *[("mixed", {"method": m}, {"labels": True}) for m in ("discriminative", "hybrid")],
     *[("grey", {"method": m}, {"visible": "gaussian"}) for m in ("score_matching", "denoising")],
     *[("binary", {}, {"visible": units}) for units in ("spin", "binomial", "multinomial", "relu")],

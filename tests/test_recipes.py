@@ -25,6 +25,8 @@ def shrunk(config):
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
         settings |= (QUICK_SAMPLE | {"evaluate": EVALUATION}).get(name, TRAINING)
+        if settings.get("search"):
+            plain["model"]["hidden"], settings["weight_decay"], settings["l1_decay"] = [32], 0, 1e-4
         for layer in settings.get("layers", []):
             layer |= TRAINING | ({"sparsity_target": 0.2} if "sparsity_target" in layer else {})
     return plain

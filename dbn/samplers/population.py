@@ -46,8 +46,10 @@ def distance(first: Bipartite, second: Bipartite, visible: Tensor) -> float:
 
 def rungs_of(model: Bipartite) -> Tensor:
     """The model's trajectory. Without one, a single rung of independent units."""
-    if model.trajectory is not None:
-        return model.trajectory
+    if (rungs := model.trajectory) is not None:
+        if rungs.shape[1:] != model.flat().shape or not len(rungs):
+            raise DBNError("The model's trajectory is damaged: its rungs are not of the model's size.")
+        return rungs
     first = model.with_flat(torch.zeros_like(model.flat()))
     first.visible_bias.copy_(AnnealingPath(model).base_field)
     return first.flat()[None]

@@ -239,3 +239,16 @@ def test_every_process_gets_the_same_result(name, generator):
         results = list(pool.map(work, range(3)))
     assert results[0] == results[1] == results[2]
     assert abs(results[0].value - alone.value) < 4 * math.hypot(results[0].stderr, alone.stderr)
+
+
+@pytest.mark.parametrize("name", ["dbm", "deep dbm", "mixed labelled dbm", "gaussian dbm"])
+def test_annealing_closes_the_gap_of_a_dbms_bound(name, generator):
+    dbm = (SMALL_MODELS | REAL_MODELS)[name](generator)
+    rows = table_of(dbm).draw(2000, generator).float()
+    rows[0, 0] = math.nan
+    exact, loose, tight = (
+        log_likelihood(dbm, rows, method=method, posterior_steps=steps, generator=generator)
+        for method, steps in (("exact", 0), ("bound", 0), ("bound", 300))
+    )
+    assert tight.kind == "bound" and loose.value < tight.value
+    assert abs(tight.value - exact.value) < 5 * tight.stderr + 0.1 * (exact.value - loose.value)

@@ -139,3 +139,19 @@ def test_weight_decay_shrinks_the_weights(generator):
     rows = draw_rows(random_rbm(8, 3, generator, 1.5), 2000, generator)
     free, decayed = (learned(rows, "bernoulli", 5, epochs=20, weight_decay=decay) for decay in (0, 0.05))
     assert decayed.weight.norm() < free.weight.norm() / 2
+
+
+def test_the_l1_penalty_adds_the_gradient_of_the_weights_sizes(kernel_path):
+    rbm, data = random_rbm(5, 3, torch.Generator().manual_seed(0)), Batch(torch.eye(5))
+
+    def taken(l1):
+        def step(model, optimizer):
+            learner = contrastive(model, "cd", l1_decay=l1, centered=False)
+            learner.may_fuse = False
+            learner.step(data, optimizer, torch.Generator().manual_seed(1))
+
+        return step_taken(rbm, step)
+
+    plain, penalised = taken(0), taken(0.3)
+    assert torch.allclose(penalised["weight"] - plain["weight"], -0.3 * rbm.weight.sign().double(), atol=1e-5)
+    assert torch.allclose(penalised["hidden_bias"], plain["hidden_bias"], atol=1e-6)
