@@ -239,3 +239,13 @@ def test_constant_predictions_are_warned_of_with_their_cause(generator):
     model.top.hidden_bias.data += 50
     with pytest.warns(DBNWarning, match="dead or saturated.*learning_rate"):
         trained(model, TrainingData(examples), target, epochs=2, frozen_layers=2)
+
+
+def test_input_noise_has_its_deviation_and_is_only_for_training(generator):
+    network = scrambled(Network(3, [Gaussian(6)], 1), generator)
+    sample = torch.rand(50, 3, generator=generator)
+    slope = torch.autograd.functional.jacobian(network, sample[:1]).norm().item()
+    centred = CentredNetwork(network, sample, Noise(input_deviation=0.4))
+    assert centred(sample[:1].expand(10, 3)).std() < 1e-6
+    noisy = centred(sample[:1].expand(20_000, 3), generator).std().item()
+    assert noisy == pytest.approx(0.4 * slope, rel=4 / math.sqrt(2 * 20_000))

@@ -19,7 +19,7 @@ from dbn.training.generative.low_rank import has_far_groups
 from dbn.training.plan import PRIOR, START_ROWS
 from dbn.training.session import Session
 
-_MOST_TRIALS, _UPDATES, _CHAINS, _MOST_SWEEPS = 12, 2500, 200, 30
+_MOST_TRIALS, _UPDATES, _CHAINS, _MOST_SWEEPS = 12, 4000, 200, 10
 _TRIAL_WORK = 8e6
 """In microseconds of one recent core, as `_work` estimates them."""
 _LONGER = 3
@@ -35,7 +35,7 @@ class _Trial:
     l1_decay: float
     weight_decay: float
     length: float = 1
-    """A factor on the updates. Above 1, it is one on the sampling for each update too."""
+    """A factor on the updates. Above 1, it is one on the chains too."""
 
 
 def check_search(rbms: list[RBM], data: TrainingData, settings: PretrainSettings) -> None:
@@ -57,14 +57,15 @@ def _work(trial: _Trial, visible: int, rows: int) -> tuple[float, float]:
 def _settings(trial: _Trial, visible: int, rows: int, given: PretrainSettings) -> PretrainSettings:
     """Whatever the user has changed from its default stays."""
     more = max(trial.length, 1)
-    batch_size, chains = min(max(rows // 40, 100), 400), round(_CHAINS * math.sqrt(more))
+    batch_size, chains = min(max(rows // 40, 100), 400), round(_CHAINS * more)
     update, sweep = _work(trial, visible, batch_size + chains)
     allowed = _TRIAL_WORK * more / _UPDATES
-    sweeps = round(min(max((allowed - update) / (chains * sweep), 3), _MOST_SWEEPS * math.sqrt(more)))
+    sweeps = round(min(max((allowed - update) / (chains * sweep), 3), _MOST_SWEEPS))
     updates = _UPDATES * trial.length * min(1, allowed / (update + sweeps * chains * sweep))
     own = {name: getattr(trial, name) for name in ("method", "l1_decay", "weight_decay")}
     own |= {"epochs": max(1, round(updates / math.ceil(rows / batch_size))), "batch_size": batch_size}
-    own |= {"learning_rate": min(0.02, 0.3 / math.sqrt(max(visible, trial.hidden)))}
+    # The chains lag behind the model, and momentum would turn that into swings of the modes' weights.
+    own |= {"learning_rate": min(0.03, 0.5 / math.sqrt(max(visible, trial.hidden))), "momentum": 0}
     own |= {"chains": chains, "gibbs_steps": sweeps}
     return PretrainSettings(**own | _changed(given))
 
