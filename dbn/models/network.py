@@ -23,6 +23,10 @@ def plain_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return layer(inputs)
 
 
+def _double_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return nn.functional.linear(inputs, layer.weight.double(), layer.bias.double())
+
+
 @register
 class Network(Stored):
     """Hidden layers of the given units, then a linear head. All parameters start at zero.
@@ -110,8 +114,12 @@ class Network(Stored):
     @torch.no_grad()
     def predict(self, generative: Generative, rows: Tensor) -> Tensor:
         """Logits, or standardised targets, for encoded rows. NaN marks a missing value."""
-        # In single precision the last digits of a row's result would depend on the size of its batch.
-        return copy.deepcopy(self).double()(self.inputs(generative, rows).double()).to(rows.dtype)
+        return self.outputs(self.inputs(generative, rows))
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """`forward` in float64. In float32 a row's last digits would depend on the size of its batch."""
+        network = copy.deepcopy(self).double() if self.families else self
+        return network(inputs.double(), _double_product).to(inputs.dtype)
 
     def to_sequential(self) -> nn.Sequential:
         """Copies of the layers of a network without feedback, as plain torch.nn layers."""
