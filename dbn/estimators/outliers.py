@@ -6,12 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import OutlierMixin
 
 from dbn.data import Dataset, as_dataset
 from dbn.errors import DBNError, caught_warnings
 from dbn.estimators.base import DBNEstimator
 from dbn.pipeline.fitted.oddities import held_out_scores
+from dbn.quantiles import weighted_quantiles
 from dbn.randomness import subsample
 
 _FENCE, _LEAST_NATS = 2.0, 3.0
@@ -23,7 +25,7 @@ _FEWEST_ROWS, _ROWS_A_UNIT = 20, 30
 def _quantiles(scores: np.ndarray, shares: Any, weights: np.ndarray | None) -> Any:
     if weights is None or not weights.any():
         return np.quantile(scores, shares)
-    return np.quantile(scores, shares, weights=weights, method="inverted_cdf")
+    return weighted_quantiles(*(torch.tensor(np.array(one)) for one in (scores, shares, weights))).numpy()
 
 
 def _fence(scores: np.ndarray, weights: np.ndarray | None) -> float:

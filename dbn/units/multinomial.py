@@ -11,6 +11,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
+from dbn.quantiles import weighted_quantiles
 from dbn.registry import register
 from dbn.units.base import RAREST, CountUnits, Units, whole
 
@@ -58,10 +59,7 @@ class Multinomial(CountUnits):
         return units
 
     def typical_of(self, values: Tensor, weight: Tensor | None = None) -> Units:
-        lengths, order = values.nansum(-1).cpu().sort()
-        below = (torch.ones(len(order)) if weight is None else weight.cpu()[order]).double().cumsum(0)
-        # The margin keeps rounding in the weights from breaking a tie upwards.
-        median = lengths[below >= (0.5 - 1e-7) * below[-1]][0]
+        median = weighted_quantiles(values.nansum(-1), torch.tensor(0.5), weight)
         return type(self)(self.size, max(1, round(median.item())))
 
     @property

@@ -5,17 +5,16 @@ import math
 import torch
 from torch import Tensor, nn
 
+from dbn.quantiles import weighted_quantiles
+
 _KNOTS = 1024
 _MOST_DECIMALS = 8
 _MISFIT = 0.8
 """The Kolmogorov distance, times the root of the rows, up to which draws are left as they are."""
 
 
-def _quantiles(values: Tensor, weights: Tensor) -> Tensor:
-    values, order = values.sort()
-    shares = (torch.arange(_KNOTS).to(values) + 0.5) / _KNOTS
-    places = torch.searchsorted(weights[order].cumsum(0) / weights.sum(), shares)
-    return values[places.clamp(max=len(values) - 1)]
+def _quantiles(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    return weighted_quantiles(values, (torch.arange(_KNOTS).double() + 0.5) / _KNOTS, weights)
 
 
 def _distance(first: Tensor, second: Tensor) -> float:
@@ -51,7 +50,7 @@ class Marginals(nn.Module):
         for column, (values, drawn) in enumerate(zip(numbers.T, draws.T, strict=True)):
             known = ~values.isnan()
             values, own = (values[known], weights[known]) if known.any() else (drawn[:1], weights[:1])
-            self.drawn[column] = _quantiles(drawn, torch.ones_like(drawn))
+            self.drawn[column] = _quantiles(drawn)
             self.seen[column], self.limits[column] = _quantiles(values, own), torch.stack(values.aminmax())
             fitting = (k for k in range(_MOST_DECIMALS + 1) if values.round(decimals=k).equal(values))
             self.decimals[column] = decimals = next(fitting, _MOST_DECIMALS + 1)
