@@ -32,8 +32,10 @@ class ColumnMaps(nn.Module):
         widths = ((numbers - self.centre) / self.width).clamp(-1e300, 1e300)  # The quotient may overflow.
         return (widths.asinh() - self.mean) / self.deviation
 
-    def numbers(self, standard: Tensor) -> Tensor:
-        return (standard * self.deviation + self.mean).clamp(-300, 300).sinh() * self.width + self.centre
+    def numbers(self, standard: Tensor, places: Tensor | slice = slice(None)) -> Tensor:
+        """`places` are the real columns that the values belong to."""
+        bent = standard * self.deviation[places] + self.mean[places]
+        return bent.clamp(-300, 300).sinh() * self.width[places] + self.centre[places]
 
     def log_jacobian(self, table: Tensor) -> Tensor:
         """What turns a log-density of each row's observed standard values into one in the original units."""

@@ -30,7 +30,9 @@ class Posterior:
     mean: Tensor
     """(rows, groups, missing)."""
     root: Tensor
-    """The Cholesky factor of their precision, as (rows, groups, missing, missing)."""
+    """The Cholesky factor of their precision, as (patterns, groups, missing, missing)."""
+    pattern: Tensor
+    """That of each row. Rows that lack the same columns share one."""
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,19 @@ class Mixture:
         log_joint = self._log_height - (away * pull).sum(2).T / 2
         log_joint += rows[:, self.reals :].nan_to_num() @ self.log_chance.T
         # The missing values have the precision's own block as their precision, so only that is factored.
-        root = self.precision[:, places[:, :, None], places[:, None]].transpose(0, 1)
-        mean = self.centre[:, places].transpose(0, 1)
+        patterns, pattern = places[:1], places.new_zeros(len(places))
         if count := places.shape[1]:
+            patterns, pattern = places.unique(dim=0, return_inverse=True)
+        root = self.precision[:, patterns[:, :, None], patterns[:, None]].transpose(0, 1)
+        mean = self.centre[:, places].transpose(0, 1)
+        if count:
             root = torch.linalg.cholesky(root)
             pull = pull.transpose(0, 1).gather(2, places[:, None].expand_as(mean))
-            shift = torch.cholesky_solve(pull[..., None], root)[..., 0]
+            shift = torch.cholesky_solve(pull[..., None], root[pattern])[..., 0]
             log_joint += ((pull * shift).sum(2) + count * math.log(2 * math.pi)) / 2
-            log_joint -= root.diagonal(dim1=2, dim2=3).log().sum(2)
+            log_joint -= root.diagonal(dim1=2, dim2=3).log().sum(2)[pattern]
             mean = mean - shift
-        return Posterior(chosen, log_joint, places, mean, root)
+        return Posterior(chosen, log_joint, places, mean, root, pattern)
 
     def log_joint(self, rows: Tensor) -> Tensor:
         """log p(group, what is observed), as (rows, groups)."""
@@ -112,23 +117,26 @@ class Mixture:
         """Exact draws of the gaps in these of the rows, as (rows, draws, units)."""
         ends = part.log_joint.softmax(1).cumsum(1)
         groups = torch.searchsorted(ends, noise.group.expand(len(ends), -1).contiguous())
-        groups, each = groups.clamp_(max=ends.shape[1] - 1), torch.arange(len(ends))[:, None]
-        full = rows[part.rows, None].repeat(1, groups.shape[1], 1)
+        own, size = rows[part.rows], ends.shape[1]
+        groups, full = groups.clamp_(max=size - 1), own.nan_to_num()[:, None].repeat(1, groups.shape[1], 1)
         if count := part.places.shape[1]:
             spread = torch.linalg.solve_triangular(part.root.mT, torch.eye(count).to(rows), upper=True)
-            values = part.mean[each, groups] + (spread[each, groups] @ noise.real[..., :count, None])[..., 0]
+            mean = part.mean.gather(1, groups[..., None].expand(-1, -1, count))
+            spread = spread.flatten(0, 1).index_select(0, (part.pattern[:, None] * size + groups).flatten())
+            values = mean + (spread.unflatten(0, groups.shape) * noise.real[..., None, :count]).sum(3)
             full.scatter_(2, part.places[:, None].expand_as(values), values)
-        self._draw_categories(full, groups, noise.category)
+        self._draw_categories(full, own.isnan(), groups, noise.category)
         return full
 
-    def _draw_categories(self, full: Tensor, groups: Tensor, chances: Tensor) -> None:
-        """In place, for the (rows, draws, units) that lack them."""
-        blocks = full[..., self.reals :].split(self.categories, 2), self.log_chance.split(self.categories, 1)
-        for column, (block, log_chance) in enumerate(zip(*blocks, strict=True)):
-            if (lacks := block[:, 0, 0].isnan()).any():
-                chance = chances[..., column].expand_as(groups)[lacks]
-                codes = (log_chance.exp().cumsum(1)[groups[lacks], :-1] < chance[..., None]).sum(2)
-                block[lacks] = functional.one_hot(codes, block.shape[2]).to(block)
+    def _draw_categories(self, full: Tensor, gaps: Tensor, groups: Tensor, chances: Tensor) -> None:
+        """In place, for the (rows, draws, units) that are zero where the (rows, units) `gaps` are."""
+        start, draws = self.reals, torch.arange(groups.shape[1])
+        for column, log_chance in enumerate(self.log_chance.split(self.categories, 1)):
+            if len(lacks := gaps[:, start].nonzero()):
+                chance = chances[..., column].expand_as(groups)[lacks[:, 0]]
+                ends = functional.embedding(groups[lacks[:, 0]], log_chance.exp().cumsum(1)[:, :-1])
+                full[lacks, draws, start + (ends < chance[..., None]).sum(2)] = 1
+            start += log_chance.shape[1]
 
     def given(self, row: Tensor) -> "Mixture":
         """The mixture over the real values that one row lacks, and over all the categories."""
@@ -143,11 +151,11 @@ class Mixture:
     def sample(self, count: int, generator: Generator) -> Tensor:
         noise = Noise.fresh(self, (count, 1), generator)
         groups = torch.searchsorted(self.log_share.exp().cumsum(0)[:-1].contiguous(), noise.group)
-        full = self.centre.new_full((count, 1, self.reals + sum(self.categories)), math.nan)
+        full = self.centre.new_zeros(count, 1, self.reals + sum(self.categories))
         for group in groups.unique().tolist():
-            own = groups[:, 0] == group
+            own = (groups[:, 0] == group).nonzero()[:, 0]
             full[own, :, : self.reals] = self.centre[group] + noise.real[own] @ self._root[group].T
-        self._draw_categories(full, groups, noise.category)
+        self._draw_categories(full, torch.tensor(True).expand_as(full[:, 0]), groups, noise.category)
         return full[:, 0]
 
 

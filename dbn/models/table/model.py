@@ -11,13 +11,13 @@ from torch.nn import functional
 from dbn.models.stored import Stored
 from dbn.models.table.columns import ColumnMaps
 from dbn.models.table.marginals import Marginals
-from dbn.models.table.mixture import TENSORS, Mixture, Noise
+from dbn.models.table.mixture import TENSORS, Mixture, Noise, Posterior
 from dbn.randomness import seeded
 from dbn.registry import register
 
 _MEAN_DRAWS, _SCORE_DRAWS = 256, 32
 _PROPOSALS, _MOST_PROPOSALS = 16, 256
-_CHUNK_VALUES, _HIDDEN_VALUES = 2**23, 2**19
+_CHUNK_VALUES, _HIDDEN_VALUES = 2**23, 2**17
 
 
 class HiddenUnits(nn.Module):
@@ -43,6 +43,21 @@ class HiddenUnits(nn.Module):
         weight, bias, away = self.weight.to(rows), self.hidden_bias.to(rows), rows - self.centre
         bends = functional.softplus(away @ weight + bias) - functional.softplus(bias)
         return away @ self.slope.to(rows) + bends.sum(-1) + self.offset
+
+    @torch.no_grad()
+    def of_many(self, rows: Tensor) -> Tensor:
+        """`forward` of float64 rows, in blocks that stay in the cache, and with one logarithm a row."""
+        weight, slope, centre = self.weight.double(), self.slope.double(), self.centre.double()
+        flat, bias = rows.flatten(0, -2), self.hidden_bias.double()
+        start, products = (centre @ weight - bias)[:, None], flat.new_empty(len(flat))
+        most = max(1, _HIDDEN_VALUES // max(1, self.size))
+        for part, product in zip(flat.split(most), products.split(most), strict=True):
+            torch.prod(torch.addmm(start, weight.T, part.T, alpha=-1).sigmoid_(), 0, out=product)
+        level = self.offset - centre @ slope - functional.softplus(bias).sum()
+        result = flat @ slope + level - products.log()
+        if (is_far := products < 1e-300).any():
+            result[is_far] = self(flat[is_far])
+        return result.view(rows.shape[:-1])
 
 
 @register
@@ -95,19 +110,14 @@ class TableModel(Stored):
         widest = max(len(self.hidden.centre), self.hidden.size, len(self.centre))
         return table.split(max(1, _CHUNK_VALUES // widest))
 
-    def _log_weights(self, full: Tensor) -> Tensor:
-        """Of (rows, draws, units). A narrow table has far more hidden units than visible ones."""
-        most = max(1, _HIDDEN_VALUES // (full.shape[1] * max(1, self.hidden.size)))
-        return torch.cat([self.hidden(part) for part in full.split(most)])
-
-    def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-        """For some rows at a time: their positions, their log-density under the mixture, draws of their gaps,
-        and the log-weight of each draw. All rows share their noise, so none depends on the others."""
+    def _completions(self, rows: Tensor, draws: int) -> Iterator[tuple[Posterior, Tensor, Tensor]]:
+        """For some rows at a time: their posterior under the mixture, draws of their gaps, and the
+        log-weight of each draw. All rows share their noise, so none depends on the others."""
         mixture = self.mixture
         noise = Noise.even(mixture, draws, seeded(0, "completions"))
         for part in mixture.posteriors(rows, draws):
             full = mixture.completed(rows, part, noise)
-            yield part.rows, part.log_joint.logsumexp(1), full, self._log_weights(full)
+            yield part, full, self.hidden.of_many(full)
 
     @torch.no_grad()
     def log_density(self, table: Tensor) -> Tensor:
@@ -120,8 +130,9 @@ class TableModel(Stored):
         result, places = self.columns.log_jacobian(table) - self.log_partition[0], is_drawn.nonzero()[:, 0]
         plain = rows[~is_drawn]
         result[~is_drawn] += self.mixture.log_density(plain) + self.hidden(plain.nan_to_num())
-        for own, base, _, log_weights in self._completions(rows[places], _SCORE_DRAWS):
-            result[places[own]] += base + log_weights.logsumexp(1) - math.log(_SCORE_DRAWS)
+        for part, _, log_weights in self._completions(rows[places], _SCORE_DRAWS):
+            gain = log_weights.logsumexp(1) - math.log(_SCORE_DRAWS)
+            result[places[part.rows]] += part.log_joint.logsumexp(1) + gain
         return result
 
     @torch.no_grad()
@@ -131,14 +142,16 @@ class TableModel(Stored):
 
     def _expected(self, table: Tensor) -> Tensor:
         columns, result, places = self.columns, table.clone(), table.isnan().any(1).nonzero()[:, 0]
-        for own, _, full, log_weights in self._completions(columns.encode(table[places]), _MEAN_DRAWS):
-            reals, one_hot = full.split([len(columns.real), sum(columns.levels)], 2)
+        reals, (low, high) = len(columns.real), self.marginals.limits.T
+        for part, full, log_weights in self._completions(columns.encode(table[places]), _MEAN_DRAWS):
+            shares, own = log_weights.softmax(1)[:, None], part.places[:, None]
+            draws = full.gather(2, own.expand(-1, _MEAN_DRAWS, -1))
             # The far tail of a bent column would swamp the mean, so draws keep to the values that were seen.
-            middle = self.marginals.bounded(columns.numbers(reals.mean(1, keepdim=True)))
-            low, high = self.marginals.limits.T
-            parts = columns.numbers(reals).clamp(middle.minimum(low), middle.maximum(high)), one_hot
-            shares = log_weights.softmax(1)[:, None]
-            result[places[own]] = columns.decode(*((shares @ part)[:, 0] for part in parts))
+            middle = full[:, :1, :reals].scatter(2, own, draws.mean(1, keepdim=True))
+            middle = self.marginals.bounded(columns.numbers(middle))
+            limits = middle.minimum(low).gather(2, own), middle.maximum(high).gather(2, own)
+            numbers = middle.scatter(2, own, shares @ columns.numbers(draws, own).clamp(*limits))
+            result[places[part.rows]] = columns.decode(numbers[:, 0], (shares @ full)[:, 0, reals:])
         return table.where(~table.isnan(), result)
 
     @torch.no_grad()
@@ -150,7 +163,7 @@ class TableModel(Stored):
         mixture, rows, count = self.mixture, self.columns.encode(table), self._proposals
         for part in mixture.posteriors(rows, count):
             full = mixture.completed(rows, part, Noise.fresh(mixture, (len(part.rows), count), generator))
-            picks = torch.multinomial(self._log_weights(full).softmax(1), 1, generator=generator)[:, 0]
+            picks = torch.multinomial(self.hidden.of_many(full).softmax(1), 1, generator=generator)[:, 0]
             rows[part.rows] = full[torch.arange(len(full)), picks]
         return table.where(~table.isnan(), self._as_seen(rows))
 
