@@ -1,5 +1,7 @@
 """The command group, which turns errors and warnings into single messages."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -27,6 +29,14 @@ def command_line(*words: str | Path) -> str:
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Only the `dbn` process starts here."""
+        # Imports and the rows of a file make many lasting objects, which the collector would walk again and
+        # again, and once more on the way out.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,14 @@ class Lookup:
 
     def __init__(self, pairs: Iterable[tuple[Any, int]]) -> None:
         self._exact = {spelling(value): code for value, code in pairs}
-        self._folded: dict[str, int] = {}
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        codes: dict[str, int] = {}
         for text, code in self._exact.items():
             key = folded(text)
-            self._folded[key] = code if self._folded.get(key, code) == code else -1
+            codes[key] = code if codes.get(key, code) == code else -1
+        return codes
 
     @classmethod
     def of(cls, values: Iterable[Any]) -> "Lookup":

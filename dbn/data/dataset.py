@@ -1,14 +1,15 @@
 """Raw rows and their targets, in whatever form they came."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib import import_module
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 
 from dbn.data.cells import to_numbers
 from dbn.errors import DBNError
@@ -139,7 +140,7 @@ def as_inputs(inputs: Any) -> Any:
         if not hasattr(inputs, "__len__") or len(inputs) == 0:
             raise DBNError("A torch Dataset needs a length and at least one item. Pass a map-style Dataset.")
         return LazyArray(inputs, np.arange(len(inputs)))
-    if sparse.issparse(inputs):
+    if issparse(inputs):
         inputs = inputs.tocsr()
     elif not isinstance(inputs, pd.DataFrame | LazyArray):
         inputs = _array(inputs, "inputs")
@@ -170,14 +171,19 @@ def default_names(width: int) -> list[str]:
     return [f"x{position}" for position in range(width)]
 
 
+def issparse(values: Any) -> bool:
+    """SciPy is slow to import, and nothing can be one of its matrices until someone has done that."""
+    return "scipy.sparse" in sys.modules and import_module("scipy.sparse").issparse(values)
+
+
 def is_lazy(inputs: Any) -> bool:
-    return isinstance(inputs, LazyArray | np.memmap) or sparse.issparse(inputs)
+    return isinstance(inputs, LazyArray | np.memmap) or issparse(inputs)
 
 
 def dense_rows(inputs: Any, indices: Any) -> np.ndarray:
     """Some rows of anything but a table, flattened to (rows, width)."""
     rows = inputs[indices]
-    rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+    rows = rows.toarray() if issparse(rows) else np.asarray(rows)
     return rows.reshape(len(rows), prod(inputs.shape[1:]))
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data.cells import Lookup, cell_name, folded, is_numeric, suggestion, to_numbers
-from dbn.data.dataset import Dataset, default_names
+from dbn.data.dataset import Dataset, default_names, issparse
 from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError, warn
@@ -43,7 +42,7 @@ def take_columns(
     if not targets + weight:
         return dataset
     if not isinstance(table, pd.DataFrame):
-        names = default_names(table.shape[1]) if table.ndim == 2 and not sparse.issparse(table) else []
+        names = default_names(table.shape[1]) if table.ndim == 2 and not issparse(table) else []
         if targets and needs_target and -1 in positions(names, targets):
             raise DBNError(
                 f"{source} has no column {settings.target!r} (data.target). Give the position of a "

@@ -17,6 +17,8 @@ _CACHE_VALUES = 2**26
 def joined(chunks: Iterator[Tensor], count: int) -> Tensor:
     """The chunks' `count` rows as one tensor. Holding them all for torch.cat would double the memory."""
     first = next(chunks)
+    if len(first) == count:
+        return first.contiguous()
     whole, done = first.new_empty(count, *first.shape[1:]), 0
     for chunk in chain([first], chunks):
         whole[done : done + len(chunk)] = chunk

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from scipy import sparse
 
 from dbn.data.cells import Lookup
+from dbn.data.dataset import issparse
 from dbn.data.encoders.base import Encoder
 from dbn.data.series.windows import series_name
 from dbn.errors import DBNError
@@ -23,10 +23,10 @@ def _is_row(series: pd.Series, encoder: Encoder) -> bool:
     return all(labels.find(name) >= 0 for name in names)
 
 
-def row_as_table(data: Any, encoder: Encoder) -> Any:
+def row_as_table(data: Any, encoder: Encoder, dtype: Any = None) -> Any:
     """A table of one row if `data` is a single row, and else `data` itself."""
     # One of SciPy's sparse formats is a dict too.
-    is_dict = isinstance(data, Mapping) and not sparse.issparse(data)
+    is_dict = isinstance(data, Mapping) and not issparse(data)
     if not (is_dict or (isinstance(data, pd.Series) and _is_row(data, encoder))):
         return data
     cells = list(data.items())
@@ -36,4 +36,4 @@ def row_as_table(data: Any, encoder: Encoder) -> Any:
                 f"A dict or a Series is one row, but {name!r} holds several values. Give one value for each "
                 "column, or a DataFrame for several rows."
             )
-    return pd.DataFrame([[cell for _, cell in cells]], columns=[name for name, _ in cells])
+    return pd.DataFrame([[cell for _, cell in cells]], columns=[name for name, _ in cells], dtype=dtype)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data import named
 from dbn.data.cells import cell_name, holds_numbers, is_gap_among_numbers, is_numeric, listed, with_gaps
-from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks
+from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks, issparse
 from dbn.data.readers import formats, images, read_file
 from dbn.data.readers.parsing.archives import SPLIT_WORDS
 from dbn.data.readers.parsing.files import format_of
@@ -30,14 +29,14 @@ def read_dataset(source: Any, settings: DataSettings, *, width: int | None = Non
     The target and the weights may be absent. `width` is the number of input columns in training, before any
     windows: it tells which columns a file without a header has left out.
     """
-    source = source if isinstance(source, str | Path | Files) else InMemory.of(source)
+    source = source if isinstance(source, str | Path | Files | TextTable) else InMemory.of(source)
     parts = read_source(source, settings, needs_target=False, width=width)
     dataset = parts["test"] if "test" in parts else next(iter(parts.values()))
     return dataset if settings.window is None else windowed(dataset, settings.window, forecast=True)
 
 
 def read_source(
-    source: Source | Path, settings: DataSettings, *, needs_target: bool, width: int | None = None
+    source: Source | Path | TextTable, settings: DataSettings, *, needs_target: bool, width: int | None = None
 ) -> dict[str, Dataset]:
     """The splits that a source brings with it. A source without any is all `train`."""
     parts = _read(source, settings, is_new=not needs_target)
@@ -102,17 +101,17 @@ def _refuse_unlisted_gaps(column: pd.Series) -> None:
         )
 
 
-def _read(source: Source | Path, settings: DataSettings, is_new: bool) -> dict[str, Dataset]:
+def _read(source: Source | Path | TextTable, settings: DataSettings, is_new: bool) -> dict[str, Dataset]:
     if isinstance(source, Files):
         return {"train": _read_pair(source, settings, is_new)}
     if source == IN_MEMORY:
         return {"train": as_dataset(rows_in_memory(source))}
     if source == "digits":
         return named.digits()
-    path = _locate(source)
+    path = source.path if isinstance(source, TextTable) else _locate(source)
     if path.is_dir():
         return _read_folder(path, settings, is_new)
-    content = read_file(path, settings)
+    content = source if isinstance(source, TextTable) else read_file(path, settings)
     # A format that knows lines has turned them already.
     turns = settings.transpose and not (isinstance(content, TextTable) and content.lines)
     if isinstance(content, TextTable):
@@ -170,7 +169,7 @@ def _read_pair(files: Files, settings: DataSettings, is_new: bool) -> Dataset:
 
 def _labelled(dataset: Dataset, labels: Any, of_inputs: Any, of_labels: Any) -> Dataset:
     if not isinstance(labels, pd.DataFrame):
-        labels = labels.toarray() if sparse.issparse(labels) else np.atleast_1d(labels)
+        labels = labels.toarray() if issparse(labels) else np.atleast_1d(labels)
         # MATLAB keeps a vector as one row, and a turned matrix has its labels turned too.
         labels = labels.T if len(labels) != len(dataset) == labels.shape[-1] else labels
         values = np.array(labels, dtype=np.int64 if labels.dtype.kind in "iu" else None)
@@ -220,7 +219,7 @@ def _split_candidates(entries: list[Path]) -> list[Path]:
 def _refuse_gaps(path: Path, inputs: Any) -> None:
     if isinstance(inputs, pd.DataFrame) or inputs.dtype.kind != "f":
         return
-    if sparse.issparse(inputs):
+    if issparse(inputs):
         rows = iter(np.searchsorted(inputs.indptr, np.flatnonzero(np.isnan(inputs.data)), side="right") - 1)
     else:
         chunks = dense_chunks(inputs)

@@ -1,36 +1,71 @@
 """Writes tables that are safe to open in a spreadsheet."""
 
 import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from gzip import GzipFile
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
 from dbn.data.cells import is_number
+from dbn.data.digits import lines_of
 from dbn.data.readers.parsing.files import format_of, require_extra
 from dbn.errors import DBNError
 from dbn.files import atomically
 
 _FORMULA = re.compile(r"\s*[=+@-].", re.DOTALL)
+_MAYBE_FORMULA = re.compile(r"\0\s*(?:[=@]|[+-](?![0-9]+\.?[0-9]*\0))")
+"""Searches a whole column, which has a NUL between its cells."""
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
+_CACHED_VALUES = 2**14
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write `frame` without its index, in the format that the suffix names. No half-written file is left."""
-    path = Path(path)
+def write_table(
+    parts: pd.DataFrame | Iterable[pd.DataFrame], path: str | Path, *, has_features: bool = False
+) -> None:
+    """Write a table, or its rows in parts, in the format that the suffix names. No half-written file is left.
+
+    `has_features` says that it ends in float32 columns which no person will read.
+    """
+    path, parts = Path(path), [parts] if isinstance(parts, pd.DataFrame) else parts
     kind, zipped = format_of(path), path.suffix.lower() == ".gz"
     if kind not in ((".csv", ".tsv") if zipped else (".csv", ".tsv", ".parquet", ".xlsx")):
         raise DBNError(f"Cannot write a table to {path}. Use .csv, .tsv, .csv.gz, .parquet or .xlsx.")
     with atomically(path) as draft, draft.open("wb") as file:
         if kind == ".parquet":
             require_extra("parquet", "pyarrow")
-            frame.rename(columns=str).to_parquet(file, index=False)
+            pd.concat(parts).rename(columns=str).to_parquet(file, index=False)
         elif kind == ".xlsx":
-            _write_sheet(frame, file)
+            _write_sheet(pd.concat(parts), file)
         else:
-            packing = {"method": "gzip", "filename": path.stem} if zipped else None
-            separator = "\t" if kind == ".tsv" else ","
-            _without_formulas(frame).to_csv(file, sep=separator, index=False, compression=packing)
+            with GzipFile(path.stem, "wb", fileobj=file) if zipped else nullcontext(file) as packed:
+                packed.writelines(_text(parts, "\t" if kind == ".tsv" else ",", has_features))
+
+
+def _text(parts: Iterable[pd.DataFrame], separator: str, has_features: bool) -> Iterator[bytes]:
+    # The lines of features end in a line feed on every system.
+    options: Any = {"sep": separator, "index": False, "lineterminator": "\n" if has_features else None}
+    for number, part in enumerate(parts):
+        if not number:
+            yield _without_formulas(part.iloc[:0]).to_csv(**options).encode()
+        others = np.flatnonzero(part.dtypes != np.float32).max(initial=-1) + 1
+        if not (has_features and np.isfinite(values := part.iloc[:, others:].to_numpy()).all()):
+            yield _without_formulas(part).to_csv(header=False, **options).encode()
+            continue
+        step = max(1, _CACHED_VALUES // values.shape[1])
+        blocks = (lines_of(values[row : row + step], separator) for row in range(0, len(values), step))
+        if not others:
+            yield from blocks
+            continue
+        # A cell may hold line breaks, so a mark that none holds shows where each row's features go.
+        mark, leading = secrets.token_hex(), _without_formulas(part.iloc[:, :others])
+        leading.insert(int(others), mark, mark)
+        starts = leading.to_csv(header=False, **options).encode().split(f"{mark}\n".encode())
+        yield b"".join(map(bytes.__add__, starts, b"".join(blocks).splitlines(keepends=True)))
 
 
 def _guarded(cell: Any) -> Any:
@@ -41,8 +76,12 @@ def _guarded(cell: Any) -> Any:
 def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.rename(columns=_guarded)
     for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind in "OU":
-            frame.isetitem(position, frame.iloc[:, position].astype(object).map(_guarded))
+        if dtype.kind not in "OU":
+            continue
+        cells = frame.iloc[:, position].astype(object)
+        texts = [cell for cell in cells.tolist() if isinstance(cell, str)]
+        if _MAYBE_FORMULA.search("\0".join(["", *texts, ""])):
+            frame.isetitem(position, cells.map(_guarded))
     return frame
 
 

@@ -165,6 +165,7 @@ class DBNEstimator(BaseEstimator):
         seed = config.seed + stream
         session = Session(seed, choose_device(config.device), curve_points=0)
         task = RowsTask(config, session, split_dataset(dataset, config.data, seed=seed), start)
+        task.defers_table = self._uses_features
         self.fitted_ = task.run(callbacks)
         messages = [] if start else list(self.fitted_.encoder.notices)
         if self.fitted_.is_generative and not stream and (self._uses_features or not self.fitted_.table):

@@ -1,16 +1,17 @@
 """Writes a fitted model's answers to files, in the format that the suffix names."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
 from dbn.data.cells import is_numeric
-from dbn.data.readers import read_file
+from dbn.data.dataset import issparse
+from dbn.data.readers import pieces_of, read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import positions
@@ -22,7 +23,7 @@ from dbn.inference.animation import chain_frames
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted
-from dbn.pipeline.fitted.sampling import SampleSettings, label_index, sample_encoded
+from dbn.pipeline.fitted.sampling import from_stack, held_in_stack, sample_settings
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
@@ -68,20 +69,26 @@ def write_values(values: Any, path: Path) -> None:
         np.save(file, array, allow_pickle=False)
 
 
-def _stream_npy(chunks: Iterator[np.ndarray], count: int, path: Path) -> None:
+def _stream_npy(chunks: Iterable[np.ndarray], path: Path) -> None:
+    """NumPy leaves room in a header for any count of rows, so it is written again after each chunk."""
     with atomically(path) as draft, draft.open("wb") as file:
+        count = 0
         for chunk in chunks:
-            if not file.tell():
-                header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (count, chunk.shape[1])}
-                np.lib.format.write_array_header_1_0(file, header)
+            count += len(chunk)
+            header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (count, chunk.shape[1])}
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header)
+            file.seek(0, os.SEEK_END)
             file.write(chunk.tobytes())
 
 
-def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> pd.DataFrame | None:
+def _kept(
+    fitted: Fitted | Recommender, data: str | TextTable, keep: Sequence[str], path: Path
+) -> pd.DataFrame | None:
     """The columns to copy, as they were typed. A window has the cells of its last row."""
     if not keep:
         return None
-    if format_of(path) == ".npy" or not Path(data).expanduser().is_file():
+    if format_of(path) == ".npy" or not Path(str(data)).expanduser().is_file():
         raise DBNError("--keep copies from one table to another. Name a table's file as DATA and as --out.")
     settings = fitted.data_settings
     table = read_table(data, settings, as_typed=True)
@@ -92,19 +99,25 @@ def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Pa
     return table.reset_index(drop=True)
 
 
-def _write_beside(kept: pd.DataFrame | None, answers: pd.DataFrame, path: Path) -> None:
-    if kept is not None:
-        kept = kept.rename(columns={name: f"{name}_given" for name in answers})
-    write_table(pd.concat([kept, answers], axis=1), path)
+def _beside(kept: pd.DataFrame | None, answers: pd.DataFrame) -> pd.DataFrame:
+    if kept is None:
+        return answers
+    return pd.concat([kept.rename(columns={name: f"{name}_given" for name in answers}), answers], axis=1)
 
 
 def export_features(fitted: Fitted, data: str, layer: int | None, keep: Sequence[str], path: Path) -> None:
-    kept, rows = _kept(fitted, data, keep, path), fitted.rows_of(data)
-    chunks = fitted.feature_chunks(rows, layer)
+    def chunks() -> Iterator[tuple[pd.DataFrame | None, np.ndarray]]:
+        for piece in pieces_of(data, fitted.query_settings):
+            kept, start = _kept(fitted, piece, keep, path), 0
+            for chunk in fitted.feature_chunks(fitted.rows_of(piece), layer):
+                own, start = slice(start, start + len(chunk)), start + len(chunk)
+                yield None if kept is None else kept.iloc[own].reset_index(drop=True), chunk
+
     if format_of(path) == ".npy":
-        _stream_npy(chunks, len(rows), path)
-    else:
-        _write_beside(kept, pd.DataFrame(np.concatenate(list(chunks))).add_prefix("feature_"), path)
+        _stream_npy((chunk for _, chunk in chunks()), path)
+        return
+    parts = (_beside(kept, pd.DataFrame(one, copy=False).add_prefix("feature_")) for kept, one in chunks())
+    write_table(parts, path, has_features=True)
 
 
 def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> None:
@@ -115,7 +128,7 @@ def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[s
     if isinstance(fitted, Recommender):
         table = fitted.predictions(data)
         repeated = [name for name in table.columns[:2] if kept is not None and name in kept]
-        _write_beside(kept, table.drop(columns=repeated), path)
+        write_table(_beside(kept, table.drop(columns=repeated)), path)
         return
     outputs, target = fitted.outputs(fitted.rows_of(data)), fitted.target
     assert target is not None
@@ -123,7 +136,7 @@ def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[s
     if target.classes is not None:
         names = [f"probability_{label}" for label in target.classes]
         table = pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
-    _write_beside(kept, table, path)
+    write_table(_beside(kept, table), path)
 
 
 def export_intervals(
@@ -140,7 +153,7 @@ def export_intervals(
     if format_of(path) == ".npy":
         write_values(table, path)
     else:
-        _write_beside(kept, table, path)
+        write_table(_beside(kept, table), path)
 
 
 def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path: Path) -> None:
@@ -157,7 +170,7 @@ def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path
     if format_of(path) == ".npy":
         write_values(table["score"].to_numpy(), path)
     else:
-        _write_beside(kept, table, path)
+        write_table(_beside(kept, table), path)
 
 
 def _as_typed(
@@ -173,10 +186,16 @@ def _as_typed(
     return table
 
 
-def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
-    settings, file = fitted.query_settings.model_copy(update={"missing": "allow"}), Path(data).expanduser()
-    inputs, content = read_dataset(data, settings).inputs, file.is_file() and read_file(file, settings)
-    if sparse.issparse(inputs):
+def _imputed(fitted: Fitted, data: str | TextTable, draws: int | None, seed: int, path: Path) -> list[Any]:
+    """The filled copies, as they are to be written."""
+    settings, file = (
+        fitted.query_settings.model_copy(update={"missing": "allow"}),
+        Path(str(data)).expanduser(),
+    )
+    content = data if isinstance(data, TextTable) else file.is_file() and read_file(file, settings)
+    data = content if isinstance(content, TextTable) else data
+    inputs = read_dataset(data, settings).inputs
+    if issparse(inputs):
         raise DBNError(f"{data} is sparse, and {path.name} would be dense. Use `impute` from Python.")
     if isinstance(content, TextTable | pd.DataFrame) and settings.window is None:
         # A table is read whole, so that its target column is written back with the rest.
@@ -196,6 +215,15 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
         if settings.window:
             typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
         copies = [_as_typed(one, inputs, typed, commas) for one in copies]
+    return copies
+
+
+def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
+    if draws is None and format_of(path) in (".csv", ".tsv"):
+        pieces = pieces_of(data, fitted.query_settings)
+        write_table((_as_table(_imputed(fitted, one, None, seed, path)[0]) for one in pieces), path)
+        return
+    copies = _imputed(fitted, data, draws, seed, path)
     if draws is None or format_of(path) == ".npy":
         write_values(copies[0] if draws is None else np.stack(copies), path)
         return
@@ -227,12 +255,11 @@ def export_samples(
         raise DBNError(f"A picture holds at most {_MOST_PICTURES:,} samples. Write an .npy file.")
     from dbn.report.pictures import write_animation, write_grid
 
+    settings, held = sample_settings(fitted, n, chain), held_in_stack(fitted, None, label)
     if kind == ".png":
-        write_grid(fitted.encoder.decode(sample_encoded(fitted, n, label, True, seed, **chain)), shape, path)
+        write_grid(from_stack(fitted, held, settings, True, seed), shape, path)
         return
-    fitted.require_generative("sample")
-    steps = SampleSettings(**fitted.stage_settings("sample", **chain)).steps
     frames = chain_frames(
-        fitted.model, n, steps, label_index(fitted, label), fitted.generator(seed, "sample")
+        fitted.model, n, settings.steps, held.target.get(0), fitted.generator(seed, "sample")
     )
     write_animation([fitted.encoder.decode(frame) for frame in frames], shape, path)

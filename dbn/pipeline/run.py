@@ -12,14 +12,9 @@ from dbn.errors import DBNError, caught_warnings
 from dbn.files import FORMAT_VERSION
 from dbn.models.stored import described_by, read_model
 from dbn.modes import plain_modes
-from dbn.pipeline.config.schema import load_config
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted
-from dbn.pipeline.folder import RunFolder
-from dbn.pipeline.progress import Progress
-from dbn.pipeline.tasks.base import row_counts
 from dbn.ranks import launched_ranks
-from dbn.storage.checkpoints import Checkpoints
 from dbn.training.session import Session
 
 
@@ -54,6 +49,13 @@ def train(
     resume, overwrite : what to do if `out` already holds a run.
     quiet : print no progress.
     """
+    # A process that only loads a model need not wait for these.
+    from dbn.pipeline.config.schema import load_config
+    from dbn.pipeline.folder import RunFolder
+    from dbn.pipeline.progress import Progress
+    from dbn.pipeline.tasks.base import row_counts
+    from dbn.storage.checkpoints import Checkpoints
+
     folder = None if out is None else RunFolder(out)
     if folder is None and resume:
         raise DBNError("To resume, give the run's folder as `out`.")

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data.cells import distinct, spelling
-from dbn.data.dataset import Dataset, dense_rows
+from dbn.data.dataset import Dataset, dense_rows, issparse
 
 # Runs store digests, so nothing here may change what is hashed, not even this size.
 _CHUNK_VALUES = 2**18
@@ -27,7 +26,7 @@ def digest(dataset: Dataset) -> str:
 
 
 def _parts(values: Any) -> Iterator[bytes]:
-    if sparse.issparse(values):
+    if issparse(values):
         matrix = values.copy()
         matrix.sum_duplicates()
         matrix.eliminate_zeros()

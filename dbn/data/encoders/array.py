@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from dbn.data.cells import is_number, to_numbers, with_gaps
-from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
+from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy, issparse
 from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
 from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale, units_of
 from dbn.data.rows import Rows
@@ -56,7 +55,7 @@ class ArrayEncoder(Encoder):
     def encode(self, inputs: Any) -> Rows:
         inputs = self._conformed(inputs)
         count, size = inputs.shape[0], self.size
-        stays_sparse = sparse.issparse(inputs) and self.offset == 0
+        stays_sparse = issparse(inputs) and self.offset == 0
         if stays_sparse:
             inputs = inputs.astype(np.float64)
             inputs.sum_duplicates()
@@ -98,7 +97,7 @@ class ArrayEncoder(Encoder):
             return False
         far = nonzero = 0
         outside = False
-        is_sparse = sparse.issparse(inputs) and self.offset == 0
+        is_sparse = issparse(inputs) and self.offset == 0
         scaled = ((chunk - self.offset) / self._scale for _, chunk in dense_chunks(inputs))
         for values in [self._scaled_entries(inputs)] if is_sparse else scaled:
             outside |= bool(((values < low - TOLERANCE) | (values > high + TOLERANCE)).any())
@@ -131,7 +130,7 @@ class ArrayEncoder(Encoder):
     def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
         raw = self._conformed(inputs)
         guesses = self.decode(encoded).reshape(raw.shape)
-        if sparse.issparse(raw):
+        if issparse(raw):
             entries = raw.tocoo(copy=True)
             gaps = np.isnan(entries.data)
             entries.data[gaps] = guesses[entries.row[gaps], entries.col[gaps]]
@@ -171,7 +170,7 @@ def _without_ones(shape: Any) -> list[int]:
 def with_listed_gaps(inputs: Any, gaps: list[str] | None) -> Any:
     """A dense array of numbers with NaN for those that data.gaps lists."""
     numbers = [float(gap) for gap in gaps or () if is_number(gap.strip())]
-    if not numbers or sparse.issparse(inputs):
+    if not numbers or issparse(inputs):
         return inputs
     found = np.isin(inputs, numbers)
     return np.where(found, np.nan, inputs) if found.any() else inputs
@@ -180,7 +179,7 @@ def with_listed_gaps(inputs: Any, gaps: list[str] | None) -> Any:
 def extent_of(inputs: Any) -> Extent:
     """The range of an array, read a chunk at a time. Infinite values are refused."""
     extent = Extent()
-    if sparse.issparse(inputs):
+    if issparse(inputs):
         extent.add(inputs.data).add(np.zeros(1))
     else:
         for _, chunk in dense_chunks(inputs):
@@ -195,7 +194,7 @@ def require_family(inputs: Any, extent: Extent, family: str) -> None:
     try:
         extent.require(family, "The data")
     except DBNError:
-        if inputs.ndim == 2 and not sparse.issparse(inputs):
+        if inputs.ndim == 2 and not issparse(inputs):
             for _, chunk in dense_chunks(inputs):
                 for name, column in zip(default_names(inputs.shape[1]), chunk.T, strict=True):
                     Extent().add(column).require(family, f"Column {name!r}")

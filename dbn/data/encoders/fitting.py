@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data.cells import Lookup, is_numeric, listed, suggestion, to_numbers, with_gaps
-from dbn.data.dataset import as_inputs, default_names, dense_chunks, is_lazy
+from dbn.data.dataset import as_inputs, default_names, dense_chunks, is_lazy, issparse
 from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family, with_listed_gaps
 from dbn.data.encoders.base import Encoder
 from dbn.data.encoders.columns import Column, fit_column, gap_words
@@ -46,7 +45,7 @@ def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Enc
         extent = extent_of(inputs)
         if extent.low > extent.high:
             raise DBNError("Every value of the inputs is missing (NaN).")
-        is_matrix = inputs.ndim == 2 and not sparse.issparse(inputs)
+        is_matrix = inputs.ndim == 2 and not issparse(inputs)
         if settings.columns or visible == "categorical":
             if not is_matrix:
                 raise DBNError("data.columns and categorical units need a table, not images or sparse data.")
@@ -81,7 +80,7 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
 
 def _fit_array(inputs: Any, extent: Extent, visible: str) -> ArrayEncoder:
     encoder = ArrayEncoder(list(inputs.shape[1:]), visible, demanded=visible != "auto")
-    is_sparse = sparse.issparse(inputs)
+    is_sparse = issparse(inputs)
     if encoder.demanded:
         require_family(inputs, extent, visible)
     elif is_sparse and extent.low >= 0:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dbn.data.cells import is_numeric, to_numbers
-from dbn.data.dataset import dense_rows
+from dbn.data.dataset import dense_rows, issparse
 from dbn.data.encoders.ranges import TOLERANCE, Extent
 from dbn.randomness import subsample
 
@@ -28,7 +27,7 @@ def are_shares(inputs: Any, extent: Extent, version: int) -> bool:
     """Bernoulli units cannot tell rows apart whose values fill only a sliver of 0..1."""
     if extent.whole or not extent.within(0, 1):
         return extent.within(0, 1)
-    is_matrix = inputs.ndim == 2 and not sparse.issparse(inputs)
+    is_matrix = inputs.ndim == 2 and not issparse(inputs)
     rows = sample_rows(inputs, 1000, version) if is_matrix else np.array([[extent.low], [extent.high]])
     return not 0 < _typical_range(rows) < _MIN_SHARE_RANGE
 
@@ -36,7 +35,7 @@ def are_shares(inputs: Any, extent: Extent, version: int) -> bool:
 def are_measurements(inputs: Any, *, is_table: bool) -> bool:
     """Whether values in 0..1 are quantities that happen to lie there, and neither bits nor grey levels."""
     is_wide = inputs.shape[1] >= _MIN_FLAT_IMAGE
-    if sparse.issparse(inputs) or inputs.ndim != 2 or (is_wide and not is_table):
+    if issparse(inputs) or inputs.ndim != 2 or (is_wide and not is_table):
         return False
     rows = sample_rows(inputs, max(20, 2**20 // inputs.shape[1]), 2).astype(np.float32)
     is_between = (rows > TOLERANCE) & (rows < 1 - TOLERANCE)
@@ -51,7 +50,7 @@ def are_measurements(inputs: Any, *, is_table: bool) -> bool:
 
 
 def are_pixels(inputs: Any, extent: Extent, version: int, *, are_bytes: bool = False) -> bool:
-    if sparse.issparse(inputs) or not (extent.whole and extent.within(0, 255)) or extent.high <= 1:
+    if issparse(inputs) or not (extent.whole and extent.within(0, 255)) or extent.high <= 1:
         return False
     if inputs.ndim == 2 and (inputs.shape[1] < _MIN_FLAT_IMAGE or extent.high <= 127):
         return False

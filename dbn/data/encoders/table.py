@@ -15,15 +15,15 @@ from dbn.data.cells import Lookup, cell_name, distinct, listed, spelling, to_num
 from dbn.data.dataset import as_inputs, default_names, dense_chunks, dense_rows, is_lazy
 from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, like, warn_clipped
 from dbn.data.encoders.columns import LARGEST_WHOLE, Column, gap_words
-from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale, units_of
+from dbn.data.encoders.layout import Layout
+from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
 from dbn.data.rows import Rows
 from dbn.data.series.windows import series_name
 from dbn.errors import DBNError, warn
 
-# Stored models rely on this order. Any other family follows these, and categorical units come last.
-_FIRST_FAMILIES = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial")
 _MAX_DESCRIBED_COLUMNS = 200
 _FAR_DEVIATIONS = 5
+_FEW_ROWS = 32
 
 
 @dataclass
@@ -49,60 +49,6 @@ class _Warnings:
             )
 
 
-class _Layout:
-    """The columns that have units, in encoded order, with their scalings as arrays."""
-
-    def __init__(self, columns: list[Column]) -> None:
-        used = {position: column.family for position, column in enumerate(columns) if column.family}
-        order = [*_FIRST_FAMILIES, *sorted(set(used.values()) - {"categorical"}), "categorical"]
-        self.positions = sorted(used, key=lambda position: order.index(used[position]))
-        self.columns = [columns[position] for position in self.positions]
-        self.starts = np.cumsum([0] + [column.size for column in self.columns])
-        self.has_levels = any(column.by_level for column in self.columns)
-        # Categorical columns come last, so each of the others sits at its own unit.
-        scalars = [column for column in self.columns if column.kind != "categorical"]
-        self.scalars = len(scalars)
-        self.binary = np.flatnonzero([column.kind == "binary" for column in scalars])
-        self.trials = max(column.trials for column in self.columns)
-        self.offset = np.array([column.offset for column in scalars])
-        self.scale = np.array([column.scale for column in scalars])
-        self.bent = np.flatnonzero([column.bend is not None for column in scalars])
-        self.centre, self.width = (
-            np.array([column.bend for column in scalars if column.bend]).reshape(-1, 2).T
-        )
-        families = [str(column.family) for column in scalars]
-        units = {name: units_of(name, self.trials * (name == "binomial")) for name in set(families)}
-        self.low, self.high = np.array([units[name].limits for name in families], float).reshape(-1, 2).T
-        self.is_real = np.array([units[name].is_real for name in families], dtype=bool)
-
-    def scaled(self, numbers: np.ndarray) -> np.ndarray:
-        values = numbers[:, : self.scalars].copy()
-        values[:, self.bent] = np.arcsinh((values[:, self.bent] - self.centre) / self.width)
-        return (values - self.offset) / self.scale
-
-    def unscaled(self, encoded: np.ndarray) -> np.ndarray:
-        values = encoded[:, : self.scalars] * self.scale + self.offset
-        # sinh overflows a little above 700.
-        values[:, self.bent] = np.sinh(np.clip(values[:, self.bent], -300, 300)) * self.width + self.centre
-        return values
-
-    def cells(self, encoded: np.ndarray) -> np.ndarray:
-        cells = np.empty((len(encoded), len(self.columns)))
-        cells[:, : self.scalars], cells[:, self.binary] = self.unscaled(encoded), encoded[:, self.binary]
-        for place in range(self.scalars, len(self.columns)):
-            group = encoded[:, self.starts[place] : self.starts[place + 1]]
-            cells[:, place] = np.where(np.isnan(group).any(axis=1), np.nan, group.argmax(axis=1))
-        return cells
-
-    def encoded(self, numbers: np.ndarray) -> np.ndarray:
-        units = np.zeros((len(numbers), self.starts[-1]), dtype=np.float32)
-        units[:, : self.scalars] = np.clip(self.scaled(numbers), self.low, self.high)
-        for place in range(self.scalars, len(self.columns)):
-            group, codes = units[:, self.starts[place] : self.starts[place + 1]], numbers[:, place, None]
-            group[:] = np.where(np.isnan(codes), np.nan, codes == np.arange(group.shape[1]))
-        return units
-
-
 @dataclass(eq=False)
 class TableEncoder(Encoder):
     """Encodes tables, whose columns are matched by name, and matrices, whose columns are matched by place.
@@ -116,12 +62,16 @@ class TableEncoder(Encoder):
     is_table: bool
 
     @cached_property
-    def _layout(self) -> _Layout:
-        return _Layout(self.columns)
+    def _layout(self) -> Layout:
+        return Layout(self.columns)
 
     @property
     def used(self) -> list[Column]:
         return self._layout.columns
+
+    @property
+    def column_names(self) -> list[str | int]:
+        return [column.name for column in self.columns]
 
     @property
     def width(self) -> int:
@@ -187,8 +137,8 @@ class TableEncoder(Encoder):
         if isinstance(inputs, pd.DataFrame):
             return inputs
         self._check_width(inputs)
-        rows, names = dense_rows(inputs, slice(None)), [column.name for column in self.columns]
-        return pd.DataFrame(rows, pd.RangeIndex(start, start + len(rows)), names)
+        rows = dense_rows(inputs, slice(None))
+        return pd.DataFrame(rows, pd.RangeIndex(start, start + len(rows)), self.column_names)
 
     def _tables(self, inputs: Any) -> Iterator[pd.DataFrame]:
         """Rows in memory as one table, and others a chunk at a time."""
@@ -231,14 +181,29 @@ class TableEncoder(Encoder):
             read[position] = numbers, gaps
         return read
 
+    def _plain_numbers(self, table: pd.DataFrame) -> np.ndarray | None:
+        """For a few rows, pandas takes far longer to hand out the columns than Python to read the cells."""
+        places = {name: place for place, name in enumerate(table.columns.tolist())}
+        has_names = len(places) == table.shape[1] and all(column.name in places for column in self.used)
+        # Another word in a constant column needs a warning.
+        if not has_names or self.gaps is not None or any(c.by_level and not c.size for c in self.columns):
+            return None
+        rows = table.to_numpy(object).tolist()
+        return self._layout.plain_numbers(rows, [places[column.name] for column in self.used])
+
     def _numbers(self, table: pd.DataFrame, warnings: _Warnings) -> np.ndarray:
         """The used columns in encoded order: numbers as they are, levels as their codes, gaps as NaN."""
+        if 0 < len(table) <= _FEW_ROWS and (numbers := self._plain_numbers(table)) is not None:
+            return numbers
         read = self._read(table, warnings)
         return np.array([read[position][0] for position in self._layout.positions], dtype=np.float64).T
 
     def _check(self, numbers: np.ndarray, index: pd.Index, warnings: _Warnings) -> None:
         layout = self._layout
         scaled = layout.scaled(numbers)
+        is_usual = (scaled >= layout.low) & (scaled <= layout.high) & (np.abs(scaled) <= _FAR_DEVIATIONS)
+        if is_usual.all() and not any(column.demanded for column in layout.columns):
+            return
         for row, place in np.argwhere(np.abs(scaled) > LARGEST)[:1]:
             cells = pd.Series(numbers[:, place], index, name=layout.columns[place].name)
             raise DBNError(f"{cell_name(cells, row)} holds {cells.iloc[row]:g}, which is too large.")
@@ -274,7 +239,7 @@ class TableEncoder(Encoder):
         table = self._decoded(cells, drawn)
         if self.is_table:
             return table
-        rows = table.reindex(columns=[column.name for column in self.columns]).to_numpy(copy=True)
+        rows = table.reindex(columns=self.column_names).to_numpy(copy=True)
         return rows.astype(float) if rows.dtype.kind == "i" else rows
 
     def _decoded(self, values: np.ndarray, drawn: bool) -> pd.DataFrame:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat
 
 from dbn.data.readers.parsing.archives import Parts, splits_of, whole_if_possible
 from dbn.data.readers.parsing.files import opened
@@ -16,6 +15,8 @@ SUFFIXES = (".mat",)
 
 
 def read(path: Path, settings: DataSettings) -> Parts:
+    from scipy.io import loadmat
+
     with opened(path, "a MATLAB file of version 7 or older, as `save -v7` writes") as file:
         # MATLAB packs small whole numbers into bytes, which would pass for pixels without mat_dtype.
         variables = loadmat(file, mat_dtype=True)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
 from dbn.data.readers.parsing.archives import Parts, splits_of
 from dbn.data.readers.parsing.files import check_size, opened
@@ -13,6 +12,8 @@ SUFFIXES = (".npz",)
 
 
 def read(path: Path, settings: DataSettings) -> Parts:
+    from scipy import sparse
+
     what = "a .npz file of numbers or text; pickled objects are never loaded"
     with opened(path, what) as file, np.lib.npyio.NpzFile(file) as archive:
         assert archive.zip is not None

@@ -2,45 +2,80 @@
 
 import csv
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice, tee
 from pathlib import Path
 
 from dbn.data.cells import MAX_CELL_LENGTH, is_gap_among_numbers, looks_numeric
 from dbn.data.readers.parsing.files import format_of, opened
-from dbn.data.readers.parsing.grid import HEAD_ROWS, Line, table_of, usual_width
+from dbn.data.readers.parsing.grid import HEAD_ROWS, TITLE_ROWS, Line, table_of, usual_width
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+_PIECE_CELLS, _PIECE_ROWS = 2**18, 2000
 _SEVERAL_NUMBERS = re.compile(r"[-+.\deE]*\d\.?(\s+[-+.\d][-+.\deE]*)+")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}( \d{3})*([.,]\d*)?")
 
 
 def read(path: Path, settings: DataSettings) -> TextTable:
-    with opened(path, "a text table", settings.encoding) as file:
-        # A table that was copied from a Markdown page keeps its fence.
-        texts = ["" if text.startswith("```") and len(text) < 12 else text for text in file]
-    # DOS programs end a file with Ctrl-Z.
-    texts[-1:] = [text.rstrip("\x1a") for text in texts[-1:]]
-    separator = _separator(path, texts) if settings.separator == "auto" else settings.separator
-    lines: list[Line] = []
-    start = 0
+    return next(pieces(path, settings, is_whole=True))
+
+
+def pieces(path: Path, settings: DataSettings, *, is_whole: bool = False) -> Iterator[TextTable]:
+    """The table, some thousands of rows at a time.
+
+    Every piece is read below the file's first lines, so that all agree on the header and the decimal mark.
+    """
+    texts = _texts(path, settings.encoding)
+    first = list(islice(texts, HEAD_ROWS))
+    separator = _separator(path, first) if settings.separator == "auto" else settings.separator
+    lines = _lines(path, chain(first, texts), separator)
+    head, done = list(islice(lines, HEAD_ROWS + TITLE_ROWS)), 0
+    width = max(1, usual_width([len(row) for _, row in head]))
+    # Only the whole file tells an empty margin from a column that fills up later.
+    has_sides = all(any(len(row) == width and row[side].strip() for _, row in head) for side in (0, -1))
+    count = max(_PIECE_ROWS, _PIECE_CELLS // width) if has_sides and not is_whole else None
+    ahead: list[Line] = []
+    while ahead or not done:
+        body, ahead = [*head, *ahead, *islice(lines, count)], list(islice(lines, HEAD_ROWS))
+        table = table_of(path, body, settings, point_is_usual=separator != ";")
+        last_seen = head[-1][0] if done else 0
+        repeated = bisect(table.lines, last_seen)
+        if repeated < len(table.cells):
+            blank = [number for number in table.blank_lines if number > last_seen]
+            yield replace(table, repeated=repeated, start=done, blank_lines=blank, is_last=not ahead)
+        done += len(table.cells) - repeated
+
+
+def _texts(path: Path, encoding: str) -> Iterator[str]:
+    with opened(path, "a text table", encoding) as file:
+        for text in file:
+            # A table that was copied from a Markdown page keeps its fence. DOS ends a file with Ctrl-Z.
+            yield "" if text.startswith("```") and len(text) < 12 else text.rstrip("\x1a")
+
+
+def _lines(path: Path, texts: Iterable[str], separator: str) -> Iterator[Line]:
+    """Each row with the number of its first line."""
+    (texts, behind), start = tee(texts), 0
     try:
         for end, row in _rows(texts, separator):
-            if end > start + 1 and _swallows_rows(texts[start:end], row, separator):
+            own = next(behind)
+            if end > start + 1 and _swallows_rows([own, *islice(behind, end - start - 1)], row, separator):
                 raise DBNError(
                     f"{path}, line {start + 1}, opens a quote that takes the rows up to line {end} into one "
                     'cell. Remove the quote, or write it twice inside a quoted cell: """like this".'
                 )
-            lines.append((start + 1, row))
+            yield start + 1, row
             start = end
     except csv.Error:
         raise DBNError(
             f"{path}, line {start + 1}, opens a quote that is never closed, or has a cell past the limit of "
             f"{MAX_CELL_LENGTH:,} characters. Correct the line."
         ) from None
-    return table_of(path, lines, settings, point_is_usual=separator != ";")
 
 
 def _rows(texts: Iterable[str], separator: str) -> Iterator[Line]:
@@ -49,7 +84,8 @@ def _rows(texts: Iterable[str], separator: str) -> Iterator[Line]:
         texts = (text.replace("\t", " ").strip() + "\n" for text in texts)
     # The csv module takes one character, so a control character stands in for more.
     mark = separator if len(separator) == 1 else "\x1f"
-    reader = csv.reader((t.replace(separator, mark) for t in texts), delimiter=mark, skipinitialspace=True)
+    texts = texts if mark == separator else (text.replace(separator, mark) for text in texts)
+    reader = csv.reader(texts, delimiter=mark, skipinitialspace=True)
     for row in reader:
         yield reader.line_num, row if mark == separator else [cell.replace(mark, separator) for cell in row]
 
@@ -73,7 +109,7 @@ def _swallows_rows(texts: list[str], row: list[str], separator: str) -> bool:
 
 def _separator(path: Path, texts: list[str]) -> str:
     """The separator that cuts the most lines into the same number of cells."""
-    head = [text for text in texts[:HEAD_ROWS] if text.strip()]
+    head = [text for text in texts if text.strip()]
 
     def cut(separator: str) -> list[list[str]]:
         try:

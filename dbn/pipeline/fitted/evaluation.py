@@ -140,7 +140,7 @@ def _some_rows(fitted: Parts, dataset: Dataset) -> Tensor:
         return fitted.rows_of(dataset.subset(chosen)).tensor().cpu()
 
 
-def _learned_rows(fitted: Parts, splits: Splits) -> Tensor:
+def learned_rows(fitted: Parts, splits: Splits) -> Tensor:
     """Training rows and unlabelled ones, in the proportion in which the model met them."""
     datasets = [dataset for dataset in (splits.train, splits.unlabeled) if dataset]
     parts = [
@@ -150,9 +150,9 @@ def _learned_rows(fitted: Parts, splits: Splits) -> Tensor:
     return torch.cat([at_most(rows, round(share * mass)) for rows, mass in parts])
 
 
-def check_samples(fitted: Parts, splits: Splits, drawn: Tensor | None = None) -> None:
+def check_samples(fitted: Parts, learned: Tensor, drawn: Tensor | None = None) -> None:
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]) if drawn is None else drawn
-    if warning := unlikeness(_learned_rows(fitted, splits), drawn.cpu(), fitted.encoder.names):
+    if warning := unlikeness(learned, drawn.cpu(), fitted.encoder.names):
         warn(warning)
 
 
@@ -162,7 +162,7 @@ def _sample_scores(fitted: Parts, dataset: Dataset, splits: Splits | None) -> Re
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
     # A table model was checked when it was fitted.
     if splits and not fitted.table:
-        check_samples(fitted, splits, drawn)
+        check_samples(fitted, learned_rows(fitted, splits), drawn)
     seen = _some_rows(fitted, splits.train) if splits and splits.train is not dataset else None
     return {"samples": sample_scores(real, drawn, seen) | {"rows": len(real)}}
 

@@ -16,7 +16,7 @@ from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, warn
 
 _FAR_DEVIATIONS, _ABSURD_DEVIATIONS = 5, 50
-NO_LABELS = (
+_NO_LABELS = (
     "To draw a chosen label, train with `labels: true` under `model`. A table model that was trained with a "
     "target of classes can do it too, without `method` and `means`."
 )
@@ -27,7 +27,7 @@ class Given:
     columns: list[Column]
     inputs: dict[int, Any] = field(default_factory=dict)
     """The held values, by their place among `columns`."""
-    target: dict[int, float] = field(default_factory=dict)
+    target: dict[int, Any] = field(default_factory=dict)
     """By its place among the targets, each held quantity or the position of the held class."""
     labels: dict[Any, Any] = field(default_factory=dict)
     """The held targets as samples show them."""
@@ -116,7 +116,7 @@ def read_given(given: Any, label: Any, encoder: Encoder, target: TargetEncoder |
     lookup = Lookup.of(names)
     if label is not None:
         if target is None:
-            raise DBNError(NO_LABELS)
+            raise DBNError(_NO_LABELS)
         found.target[0] = target.index(label)
     for name, value in () if given is None else given.items():
         # The columns of an array are called x0, x1 and so on, and may be given by position.

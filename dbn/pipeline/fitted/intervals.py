@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dbn.data import Rows
@@ -23,11 +24,14 @@ def predictions_and_bounds(fitted: Parts, rows: Rows, coverage: Any) -> tuple[np
             "This model has no intervals: an earlier release stored it, or finetune.intervals was false. "
             "Train it again."
         )
-    multiples, outputs = intervals.multiples(coverage), fitted.outputs(rows)
+    multiples = intervals.multiples(coverage)
+    fitted.warn_of_blank(rows)
 
-    def reach(chunk: Tensor) -> Tensor:
-        filled = model.fill(chunk)
-        return multiples * intervals.noise(noise_clues(filled, chunk.isnan(), network.predict(model, chunk)))
+    def middle_and_reach(chunk: Tensor) -> Tensor:
+        inputs = network.inputs(model, chunk)
+        outputs = network.outputs(inputs)
+        clues = noise_clues(inputs[:, : network.n_inputs], chunk.isnan(), outputs)
+        return torch.stack([outputs.double(), multiples * intervals.noise(clues)], 1)
 
-    half = fitted.over(rows, reach)
+    outputs, half = fitted.over(rows, middle_and_reach).unbind(1)
     return target.decode(outputs), np.stack([target.decode(outputs + side * half) for side in (-1, 1)], -1)

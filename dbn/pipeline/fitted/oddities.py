@@ -14,7 +14,7 @@ from dbn.data.cells import Lookup
 from dbn.data.dataset import dense_rows
 from dbn.errors import DBNError, caught_warnings
 from dbn.modes import plain_modes
-from dbn.pipeline.fitted.table import train_table
+from dbn.pipeline.fitted.table import table_fitter
 from dbn.training.generative.greedy import PretrainSettings
 from dbn.training.session import Session
 
@@ -78,6 +78,6 @@ def held_out_scores(fitted: Any, dataset: Dataset) -> tuple[np.ndarray, np.ndarr
     typical = np.flatnonzero(typical_rows(fitted.encoder.encode(dataset.inputs)))
     for fold in folds:
         others = Splits(dataset.subset(np.setdiff1d(typical, fold)))
-        table = train_table(others, fitted.encoder, "auto", epochs, Session(fitted.config["seed"]))
+        table = table_fitter(others, fitted.encoder, "auto", epochs, Session(fitted.config["seed"]))()
         scores.append(replace(fitted, table=table).score_samples(dataset.subset(fold)))
     return np.concatenate(folds), np.concatenate(scores)

@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 
 from dbn.data import Dataset, DataSettings, Encoder, Rows, TargetEncoder, as_dataset, encoder_from_dict
 from dbn.data.encoders.table import TableEncoder
+from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import for_new_rows
 from dbn.data.rows import joined
 from dbn.data.single import row_as_table
@@ -34,6 +35,20 @@ from dbn.randomness import given_or_fresh, seeded
 _PARTS = ("model", "network", "scratch_network", "autoencoder", "intervals", "table")
 
 
+class _Table:
+    """A field that may hold a `partial`, which is to fit the table model and set it, once that is read."""
+
+    def __get__(self, fitted: Any, _: Any = None) -> TableModel | None:
+        if fitted is None:
+            return None
+        if isinstance(fit := vars(fitted).get("table"), partial):
+            fit(fitted)
+        return vars(fitted).get("table")
+
+    def __set__(self, fitted: Any, table: Any) -> None:
+        vars(fitted)["table"] = table
+
+
 @dataclass(eq=False, repr=False)
 class Parts(Trained):
     model: Generative
@@ -46,7 +61,7 @@ class Parts(Trained):
     scratch_network: Network | None = None
     autoencoder: Autoencoder | None = None
     intervals: Intervals | None = None
-    table: TableModel | None = None
+    table: _Table = _Table()
     """If there is one, it and not `model` draws, fills and scores rows."""
     has_new_labels: bool = False
     """Whether label units were added to an inherited model, and have not been trained yet."""
@@ -91,15 +106,26 @@ class Parts(Trained):
             return as_dataset(data, targets)
         data = row_as_table(data, self.encoder)
         settings, names = self.query_settings, self.target.names if self.target else None
-        if not (isinstance(data, str | Path) or (targets is None and self._is_series(data))):
+        if not (isinstance(data, str | Path | TextTable) or (targets is None and self._is_series(data))):
             settings = settings.model_copy(update={"window": None})
         if targets is None and names and not settings.targets and isinstance(data, pd.DataFrame):
             targets = data[names] if set(names) <= set(data.columns) else None
         return as_dataset(read_dataset(data, settings, width=self.encoder.width), targets)
 
+    def _is_plain(self, data: Any) -> bool:
+        """Whether the encoder can pick its own columns. Sorting out roles costs more than one prediction."""
+        if not (isinstance(data, pd.DataFrame) and isinstance(self.encoder, TableEncoder) and len(data)):
+            return False
+        if any(self.config["data"].get(key) is not None for key in ("window", "weight", "gaps")):
+            return False
+        targets = self.target.names if self.target else ()
+        return set(data.columns.tolist()).difference(targets) == set(self.encoder.column_names)
+
     def rows_of(self, data: Any) -> Rows:
         binarize, device = self.config["data"]["binarize"], self.model.reference.device
-        return encoded_rows(self.dataset_of(data), self.encoder, binarize, device)
+        data = row_as_table(data, self.encoder, object)
+        dataset = Dataset(data) if self._is_plain(data) else self.dataset_of(data)
+        return encoded_rows(dataset, self.encoder, binarize, device)
 
     def generator(self, seed: int | None, purpose: str, *, on_cpu: bool = False) -> Generator:
         device = "cpu" if on_cpu else self.model.reference.device
@@ -121,12 +147,15 @@ class Parts(Trained):
             features = partial(self.model.transform, layer=layer)
         return (plain_modes()(features)(chunk).cpu().numpy() for chunk in rows.chunks())
 
+    def warn_of_blank(self, rows: Rows) -> None:
+        if rows.has_gaps and (blank := int(self.over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
+            warn(f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses.")
+
     def outputs(self, rows: Rows, source: str | None = "network") -> Tensor:
         """Class probabilities or standardised targets, from the network named `source` or the label units."""
         if not self.can_predict:
             raise DBNError("This run cannot predict. Train with a target, and finetune or model.labels.")
-        if rows.has_gaps and (blank := int(self.over(rows, lambda chunk: chunk.isnan().all(1)).sum())):
-            warn(f"Nothing is observed in {blank:,} of the rows, so their predictions are mere guesses.")
+        self.warn_of_blank(rows)
         network = source and getattr(self, source)
         if not network:
             return self.over(rows, self.model.predict_proba)

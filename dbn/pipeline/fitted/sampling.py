@@ -8,7 +8,7 @@ from torch import Tensor
 from dbn.errors import DBNError, caught_warnings
 from dbn.inference.conditional import complete
 from dbn.modes import plain_modes
-from dbn.pipeline.fitted.given import NO_LABELS, Given, read_given
+from dbn.pipeline.fitted.given import Given, read_given
 from dbn.pipeline.fitted.parts import Parts
 from dbn.settings import Auto, Count, Settings
 from dbn.training.settings import SamplerName
@@ -27,28 +27,17 @@ class SampleSettings(Settings):
     annealing, or tempering with several temperatures."""
 
 
-def label_index(fitted: Parts, label: Any) -> int | None:
-    if label is None:
-        return None
-    if not (fitted.model.classes and fitted.target):
-        raise DBNError(NO_LABELS)
-    return fitted.target.index(label)
-
-
-def _settings(fitted: Parts, n: int, chain: dict[str, Any]) -> SampleSettings:
+def sample_settings(fitted: Parts, n: int, chain: dict[str, Any]) -> SampleSettings:
     fitted.require_generative("sample")
     return validated(SampleSettings, fitted.stage_settings("sample", **chain, n=n))
 
 
+def held_in_stack(fitted: Parts, given: Any, label: Any) -> Given:
+    return read_given(given, label, fitted.encoder, fitted.target if fitted.model.classes else None)
+
+
 @plain_modes()
-def sample_encoded(fitted: Parts, n: int, label: Any, means: bool, seed: int | None, **chain: Any) -> Tensor:
-    """From the stack."""
-    settings = _settings(fitted, n, chain)
-    label, generator = label_index(fitted, label), fitted.generator(seed, "sample")
-    return fitted.model.sample(**settings.model_dump(), label=label, means=means, generator=generator)
-
-
-def _from_stack(fitted: Parts, held: Given, settings: SampleSettings, means: bool | None, seed: Any) -> Any:
+def from_stack(fitted: Parts, held: Given, settings: SampleSettings, means: bool | None, seed: Any) -> Any:
     model, generator = fitted.model, fitted.generator(seed, "sample")
     if not held.inputs:
         means, label = model.bottom.saw_grey() if means is None else means, held.target.get(0)
@@ -65,10 +54,10 @@ def _from_stack(fitted: Parts, held: Given, settings: SampleSettings, means: boo
 def sample(
     fitted: Parts, n: int, label: Any, given: Any, means: bool | None, seed: int | None, **chain: Any
 ) -> Any:
-    settings, table = _settings(fitted, n, chain), fitted.table_queries
+    settings, table = sample_settings(fitted, n, chain), fitted.table_queries
     if table is None or means or settings.method != "auto":
-        held = read_given(given, label, fitted.encoder, fitted.target if fitted.model.classes else None)
-        return held.written_into(_from_stack(fitted, held, settings, means, seed))
+        held = held_in_stack(fitted, given, label)
+        return held.written_into(from_stack(fitted, held, settings, means, seed))
     fitted.model.check_sample_size(settings.n, 1)
     held = read_given(given, label, fitted.encoder, table.target)
     return held.written_into(table.sample(settings.n, held, fitted.generator(seed, "sample", on_cpu=True)))

@@ -1,6 +1,7 @@
 """The table model of a run: when there is one, what it learns from, and how it meets raw rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,8 +48,10 @@ def _modelled_target(dataset: Dataset, task: str) -> TargetEncoder | None:
     return target if target and target.size <= _MOST_CLASSES else None
 
 
-def train_table(splits: Splits, encoder: Any, task: str, epochs: int | str, session: Session) -> TableModel:
-    """The target is one more column of it, so that rows can be drawn for a given target."""
+def table_fitter(
+    splits: Splits, encoder: Any, task: str, epochs: int | str, session: Session
+) -> Callable[[], TableModel]:
+    """It holds a copy of its rows. The target is one more column, so that it can be given to `sample`."""
     target, levels, tables, weights = _modelled_target(splits.train, task), _levels(encoder), [], []
     levels += [] if target is None else [0] * target.size if target.classes is None else [target.size]
     datasets = [dataset for dataset in (splits.train, splits.unlabeled) if dataset]
@@ -60,9 +63,14 @@ def train_table(splits: Splits, encoder: Any, task: str, epochs: int | str, sess
             cells = np.hstack([cells, target.cells(dataset.targets)])
         tables.append(_padded(cells, len(levels)))
         weights.append(np.ones(len(dataset)) if dataset.weights is None else dataset.weights)
-    model = fit_table(torch.cat(tables), levels, torch.tensor(np.concatenate(weights)), epochs, session)
-    model.target = target and target.to_dict()
-    return model
+    table, masses = torch.cat(tables), torch.tensor(np.concatenate(weights))
+
+    def fit() -> TableModel:
+        model = fit_table(table, levels, masses, epochs, session)
+        model.target = target and target.to_dict()
+        return model
+
+    return fit
 
 
 def _padded(cells: np.ndarray, width: int) -> Tensor:

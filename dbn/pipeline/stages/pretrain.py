@@ -1,17 +1,30 @@
 """The `pretrain` stage."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from dbn.errors import DBNError
 from dbn.inference.inputs import as_deep
+from dbn.models.table import TableModel
+from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import Config
-from dbn.pipeline.fitted.evaluation import check_samples
-from dbn.pipeline.fitted.table import train_table, unsuitable
+from dbn.pipeline.fitted.evaluation import check_samples, learned_rows
+from dbn.pipeline.fitted.parts import Parts
+from dbn.pipeline.fitted.table import table_fitter, unsuitable
 from dbn.pipeline.tasks.rows import RowsStage, RowsTask
 from dbn.registry import register
 from dbn.training.generative.greedy import PretrainSettings, check_pretraining, pretrain
 from dbn.training.generative.joint import compose, remember_activity
 from dbn.training.session import Session
+
+
+@plain_modes()
+def _add_table(fit: Callable[[], TableModel], learned: Tensor, fitted: Parts) -> None:
+    fitted.table = fit()
+    check_samples(fitted, learned)
 
 
 @register
@@ -55,5 +68,7 @@ class Pretrain(PretrainSettings, RowsStage):
         fitted.is_generative = True
         if self._wants_table(task):
             epochs, kind = self.for_layer(0).epochs, task.config.data.task
-            fitted.table = train_table(task.splits, fitted.encoder, kind, epochs, session)
-            check_samples(fitted, task.splits)
+            fit = table_fitter(task.splits, fitted.encoder, kind, epochs, session)
+            fitted.table = finish = partial(_add_table, fit, learned_rows(fitted, task.splits))
+            if not task.defers_table:
+                finish(fitted)

@@ -58,6 +58,8 @@ class RowsTask(Task):
 
     name, model_settings, stages = "rows", ModelSettings, Registry("stage", "dbn.pipeline.stages")
     fitted: Fitted
+    defers_table = False
+    """Whether the table model is fitted only when it is first used."""
 
     def load_splits(self) -> Splits:
         return load_splits(self.config.data, seed=self.config.seed)

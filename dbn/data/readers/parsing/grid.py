@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from dbn.data.readers.parsing.notation import TextTable, clean
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError, warn
 
-HEAD_ROWS = 200
+HEAD_ROWS, TITLE_ROWS = 200, 20
 _NUMBER_WITH_COMMAS = re.compile(r"[+-]?\d+((,\d{3})+(\.\d+)?|(\.\d{3})*,\d+)")
 
 Line = tuple[int, list[str]]
@@ -25,8 +26,9 @@ def usual_width(widths: list[int]) -> int:
 
 def _is_blank(row: list[str]) -> bool:
     """Whether a row is empty, or only dashes beside empty cells."""
-    if any(cell.strip() not in ("", "-") for cell in row):
-        return False
+    for cell in row:
+        if cell.strip() not in ("", "-"):
+            return False
     return not row or not all(map(str.strip, row))
 
 
@@ -37,7 +39,7 @@ def table_of(path: Path, lines: list[Line], settings: DataSettings, point_is_usu
     if not lines:
         raise DBNError(f"{path} is empty.")
     width = usual_width([len(row) for _, row in lines[:HEAD_ROWS]][::-1])
-    titles = next((i for i, (_, row) in enumerate(lines[:20]) if not _is_title(row, width)), 0)
+    titles = next((i for i, (_, row) in enumerate(lines[:TITLE_ROWS]) if not _is_title(row, width)), 0)
     if settings.header is not False:
         lines, titles = _with_whole_header(path, lines, titles, width)
     if settings.transpose:
@@ -114,15 +116,15 @@ def _grid(path: Path, lines: list[Line], width: int) -> np.ndarray:
     """The lines as a rectangle, without the empty columns that a spreadsheet leaves at its sides."""
     while width > 1 and not any(len(row) >= width and row[width - 1].strip() for _, row in lines):
         width -= 1
-    cells = np.empty((len(lines), width), dtype=object)
-    for position, (number, row) in enumerate(lines):
-        if len(row) < width or any(map(str.strip, row[width:])):
+    for number, row in lines:
+        if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
             raise DBNError(
                 f"{path}, line {number}, has {len(row)} cells where other lines have {width}; it starts "
                 f"with {shown(row[0])}. The file may be truncated or hold a note. Correct or remove the "
                 "line, or set data.separator."
             )
-        cells[position] = row[:width]
+    flat = chain.from_iterable(row[:width] for _, row in lines)
+    cells = np.fromiter(flat, object, len(lines) * width).reshape(-1, width)
     first = next(position for position in range(width) if any(map(str.strip, cells[:, position])))
     return cells[:, first:]
 

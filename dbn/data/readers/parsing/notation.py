@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +29,6 @@ _TO_PLAIN = {
     mark: str.maketrans({**dict.fromkeys(thousands, ""), mark: ".", "−": "-"})
     for mark, thousands in _THOUSANDS.items()
 }
-_UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
 # Accountants write -5 as (5) or 5-.
 _NEGATIVE = re.compile(r"^(?:\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*)-)$")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
@@ -35,12 +36,16 @@ _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.
 _CODE = re.compile(r"^(0[0-9]+|[0-9]{16,})$", re.MULTILINE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # The apostrophe with which `write_table` keeps text from being run as a formula.
-_FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")
+_unguarded = partial(re.compile(r"^'(?=[=+@-])").sub, "")
 
 
 def clean(text: str) -> str:
     text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text.strip())
-    return _FORMULA_GUARD.sub("", text) if text.startswith("'") else text
+    return _unguarded(text) if text.startswith("'") else text
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and not text.encode().translate(None, b"0123456789.eE+-\n")
 
 
 class _TextColumn:
@@ -50,12 +55,17 @@ class _TextColumn:
         gaps = settings.gaps
         self.name, listed = name, GAPS if gaps is None else {"", *gaps}
         self.is_gap = is_gap_among_numbers if gaps is None else listed.__contains__
-        self.codes, texts = pd.factorize(cells)
-        self.texts = ["" if text in listed else text for text in map(clean, texts)]
+        self.codes: Any = slice(None)
+        self.texts = cells.tolist()
         joined = "\n".join(self.texts)
+        # Plain decimals need no cleaning, and repeat too seldom to be worth telling apart.
+        if not (gaps is None and "." in joined and _is_plain(joined) and joined.count("\n") < len(cells)):
+            self.codes, texts = pd.factorize(cells)
+            self.texts = ["" if text in listed else text for text in map(clean, texts)]
+            joined = "\n".join(self.texts)
         self.has_marks = "." in joined or "," in joined
-        self.is_code = _CODE.search(joined) is not None and not self.has_marks
-        self.plain_numbers = None if _UNUSUAL.search(joined) else _parsed(self.texts)
+        self.is_code = not self.has_marks and _CODE.search(joined) is not None
+        self.plain_numbers = _parsed(self.texts) if _is_plain(joined) else None
         self.words = self.texts
         if self.plain_numbers is None and settings.columns.get(name) not in ("categorical", "binary"):
             self.texts = [_NEGATIVE.sub(r"-\1\2", text.translate(_FULL_WIDTH)) for text in self.texts]
@@ -115,7 +125,7 @@ def _parsed(texts: list[str]) -> np.ndarray | None:
     with suppress(ValueError, OverflowError):
         return np.array([int(text) for text in texts], dtype=np.int64)
     with suppress(ValueError):
-        return np.array([float(text or "nan") for text in texts])
+        return np.fromiter(map(float, [text or "nan" for text in texts]), float, len(texts))
     return None
 
 
@@ -132,16 +142,33 @@ class TextTable:
     """The line of each row in a file that people type into, and that may so end in a row of totals."""
     blank_lines: Sequence[int] = ()
     categorical: Sequence[str] = ()
+    repeated: int = 0
+    """How many rows at the top belong to an earlier piece of the file. They only guide the reading."""
+    start: int = 0
+    """How many rows the earlier pieces had."""
+    is_last: bool = True
+    _read: dict[str, list[_TextColumn]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if not self.cells.size:
             raise DBNError(f"{self.path} has no rows of data.")
 
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def _own_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        table = table.iloc[self.repeated :]
+        return table.set_axis(pd.RangeIndex(self.start, self.start + len(table)))
+
     def as_typed(self) -> pd.DataFrame:
-        return pd.DataFrame(self.cells, columns=self.names).map(lambda c: _FORMULA_GUARD.sub("", c.strip()))
+        texts = [_unguarded(text) if "'" in text else text for text in map(str.strip, self.cells.flat)]
+        cells = np.array(texts, dtype=object).reshape(self.cells.shape)
+        return self._own_rows(pd.DataFrame(cells, columns=self.names, dtype=object))
 
     def _columns(self, settings: DataSettings) -> tuple[list[_TextColumn], str]:
-        columns = [_TextColumn(name, self.cells[:, k], settings) for k, name in enumerate(self.names)]
+        if (key := repr((settings.gaps, settings.columns))) not in self._read:
+            self._read[key] = [_TextColumn(n, self.cells[:, k], settings) for k, n in enumerate(self.names)]
+        columns = self._read[key]
         mark = _decimal_mark(columns, self.point_is_usual) if settings.decimal == "auto" else settings.decimal
         return columns, mark
 
@@ -155,12 +182,13 @@ class TextTable:
         for column in columns if settings.decimal != "auto" else ():
             column.require(mark)
         table = pd.DataFrame({column.name: column.values(mark) for column in columns}).infer_objects()
-        if self.lines and (row := summary_row(table)) is not None:
+        if self.lines and self.is_last and (row := summary_row(table)) is not None:
             place = f"{'column' if settings.transpose else 'line'} {self.lines[row]}"
             raise DBNError(
                 f"{self.path}, {place}, is a summary row ({shown(', '.join(self.cells[row]))}). Remove it, "
                 "or move it to the top if it is an example."
             )
+        table = self._own_rows(table)
         first = table.iloc[:, 0]
         # The header of the turned file names the examples.
         if (
