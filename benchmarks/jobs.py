@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,10 +33,10 @@ class Cost(NamedTuple):
     output: str
 
 
-def python(checkout, *arguments):
+def python(checkout, *arguments, **variables):
     """One process on the package in `checkout`."""
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    options = {"cwd": checkout, "env": os.environ | {"PYTHONPATH": str(checkout)}, "text": True}
+    options = {"cwd": checkout, "env": os.environ | variables | {"PYTHONPATH": str(checkout)}, "text": True}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -124,8 +125,15 @@ def compare(title, seconds, unit="s", scale=1):
 def measure(folder, checkouts, shrink):
     write_files(folder, shrink)
     runs = {checkout: folder / f"runs{number}" for number, checkout in enumerate(checkouts)}
-    for checkout, name in ((one, name) for one in checkouts for name in ("mixed", "numbers", "bits")):
-        python(checkout, "-m", "dbn", "train", folder / f"{name}.yaml", "--out", runs[checkout] / name)
+
+    def train(name, checkout):
+        command = ["-m", "dbn", "train", folder / f"{name}.yaml", "--out", runs[checkout] / name]
+        python(checkout, *command, OMP_NUM_THREADS="1")
+
+    # Training is not timed, so each core takes a model.
+    with ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", 2))) as pool:
+        for done in [pool.submit(train, name, one) for name in ("numbers", "mixed", "bits") for one in runs]:
+            done.result()
     show("Job", "Now", *["Earlier", "Speed-up"][: 2 * len(checkouts) - 2])
     show(*["---"] * 2 * len(checkouts))
     commands, costs = {one: jobs(folder, runs[one], shrink, 1) for one in checkouts}, {}

@@ -53,7 +53,8 @@ def _text(parts: Iterable[pd.DataFrame], separator: str, has_features: bool) -> 
         if not number:
             yield _without_formulas(part.iloc[:0]).to_csv(**options).encode()
         others = np.flatnonzero(part.dtypes != np.float32).max(initial=-1) + 1
-        if not (has_features and np.isfinite(values := part.iloc[:, others:].to_numpy()).all()):
+        values = part.iloc[:, others:].to_numpy()
+        if not (has_features and values.size and np.isfinite(values).all()):
             yield _without_formulas(part).to_csv(header=False, **options).encode()
             continue
         step = max(1, _CACHED_VALUES // values.shape[1])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dbn.data.cells import MAX_CELL_LENGTH, is_gap_among_numbers, looks_numeric
 from dbn.data.readers.parsing.files import format_of, opened
-from dbn.data.readers.parsing.grid import HEAD_ROWS, TITLE_ROWS, Line, table_of, usual_width
+from dbn.data.readers.parsing.grid import HEAD_ROWS, TITLE_ROWS, Line, is_blank, table_of, usual_width
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError
@@ -41,7 +41,11 @@ def pieces(path: Path, settings: DataSettings, *, is_whole: bool = False) -> Ite
     count = max(_PIECE_ROWS, _PIECE_CELLS // width) if has_sides and not is_whole else None
     ahead: list[Line] = []
     while ahead or not done:
-        body, ahead = [*head, *ahead, *islice(lines, count)], list(islice(lines, HEAD_ROWS))
+        body = [*head, *ahead, *islice(lines, count)]
+        # Blank lines at the end of a piece would not be reported.
+        while body and is_blank(body[-1][1]) and (line := next(lines, None)):
+            body.append(line)
+        ahead = list(islice(lines, HEAD_ROWS))
         table = table_of(path, body, settings, point_is_usual=separator != ";")
         last_seen = head[-1][0] if done else 0
         repeated = bisect(table.lines, last_seen)

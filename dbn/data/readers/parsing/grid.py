@@ -24,7 +24,7 @@ def usual_width(widths: list[int]) -> int:
     return max(counts, key=counts.__getitem__, default=0)
 
 
-def _is_blank(row: list[str]) -> bool:
+def is_blank(row: list[str]) -> bool:
     """Whether a row is empty, or only dashes beside empty cells."""
     for cell in row:
         if cell.strip() not in ("", "-"):
@@ -34,7 +34,7 @@ def _is_blank(row: list[str]) -> bool:
 
 def table_of(path: Path, lines: list[Line], settings: DataSettings, point_is_usual: bool = True) -> TextTable:
     """The table in numbered lines of cells."""
-    blank = {number for number, row in lines if _is_blank(row)}
+    blank = {number for number, row in lines if is_blank(row)}
     lines = [line for line in lines if line[0] not in blank]
     if not lines:
         raise DBNError(f"{path} is empty.")

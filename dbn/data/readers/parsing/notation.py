@@ -49,7 +49,7 @@ def _is_plain(text: str) -> bool:
 
 
 class _TextColumn:
-    """A column as its distinct texts, so that each is parsed once."""
+    """A column as texts, each of which is parsed once, and the `codes` that lead from them to its cells."""
 
     def __init__(self, name: str, cells: np.ndarray, settings: DataSettings) -> None:
         gaps = settings.gaps
