@@ -4,6 +4,7 @@
     python benchmarks/jobs.py --against ../first-release
 
 Each version answers from the model that it trains by default on the same file. Times are wall times.
+The largest job writes 4 GB to the temporary folder.
 """
 
 import argparse

@@ -90,5 +90,6 @@ def test_a_few_rows_are_encoded_as_many_are():
     table = TABLE.assign(flag=TABLE["count"] > 4, pair=np.where(TABLE["size"] > 0, 3, 7))
     for known in (table, table.drop(columns="flag")):
         encoder = fit_encoder(known)
-        few = encoder.encode(known.iloc[:5, ::-1]).tensor()
-        assert torch.equal(few, encoder.encode(known).tensor()[:5])
+        for count in (1, 5):
+            few = encoder.encode(known.iloc[:count, ::-1]).tensor()
+            assert torch.equal(few, encoder.encode(known).tensor()[:count])

@@ -9,7 +9,7 @@ from dbn.data.encoders.ranges import units_of
 
 # Stored models rely on this order. Any other family follows these, and categorical units come last.
 _FIRST_FAMILIES = ("gaussian", "relu", "bernoulli", "spin", "binomial", "multinomial")
-_HUGE = 1e300
+_NUMBERS, _HUGE = (float, int, np.integer), 1e300
 
 
 class Layout:
@@ -28,6 +28,10 @@ class Layout:
         # Categorical columns come last, so each of the others sits at its own unit.
         scalars = [column for column in self.columns if column.kind != "categorical"]
         self.scalars = len(scalars)
+        # For each one-hot unit, which categorical column it belongs to, and which level it stands for.
+        sizes = np.diff(self.starts[self.scalars :])
+        self.owners = np.arange(len(sizes)).repeat(sizes)
+        self.ranks = np.arange(self.scalars, self.starts[-1]) - self.starts[self.scalars + self.owners]
         self.binary = np.flatnonzero([column.kind == "binary" for column in scalars])
         self.trials = max(column.trials for column in self.columns)
         self.offset = np.array([column.offset for column in scalars])
@@ -63,9 +67,9 @@ class Layout:
     def encoded(self, numbers: np.ndarray) -> np.ndarray:
         units = np.zeros((len(numbers), self.starts[-1]), dtype=np.float32)
         units[:, : self.scalars] = np.clip(self.scaled(numbers), self.low, self.high)
-        for place in range(self.scalars, len(self.columns)):
-            group, codes = units[:, self.starts[place] : self.starts[place + 1]], numbers[:, place, None]
-            group[:] = np.where(np.isnan(codes), np.nan, codes == np.arange(group.shape[1]))
+        codes = numbers[:, self.scalars :].astype(np.float32)[:, self.owners]
+        units[:, self.scalars :] = codes == self.ranks
+        units[:, self.scalars :][np.isnan(codes)] = np.nan
         return units
 
     def plain_numbers(self, rows: list[list[Any]], places: list[int]) -> np.ndarray | None:
@@ -76,7 +80,7 @@ class Layout:
                 cell = row[place]
                 if codes and type(cell) is str and cell in codes:
                     numbers.append(codes[cell])
-                elif not codes and type(cell) in (int, float) and abs(cell) < _HUGE:
+                elif not codes and isinstance(cell, _NUMBERS) and -_HUGE < cell < _HUGE:
                     numbers.append(cell)
                 else:
                     return None

@@ -188,7 +188,7 @@ class TableEncoder(Encoder):
         # Another word in a constant column needs a warning.
         if not has_names or self.gaps is not None or any(c.by_level and not c.size for c in self.columns):
             return None
-        rows = table.to_numpy(object).tolist()
+        rows = [table.iloc[0].tolist()] if len(table) == 1 else table.to_numpy(object).tolist()
         return self._layout.plain_numbers(rows, [places[column.name] for column in self.used])
 
     def _numbers(self, table: pd.DataFrame, warnings: _Warnings) -> np.ndarray:
