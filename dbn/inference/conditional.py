@@ -1,7 +1,7 @@
 """Conditional inference: what the missing values of a row are likely to be, given the others."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from dbn.models import DBM, DBN, Model
 from dbn.models.bipartite import Bipartite
 from dbn.models.checks import as_rows
 from dbn.models.generative import padded
-from dbn.randomness import given_or_fresh, uniform_like
+from dbn.randomness import given_or_fresh, seeded, uniform_like
 from dbn.samplers.annealing import MAX_TEMPERATURES, AnnealingPath
 
 _MARGINAL_SAMPLES = 1000
@@ -78,7 +78,11 @@ def _sampled(
     return torch.cat(results)
 
 
-def _check(**counts: int | None) -> None:
+def _check(method: str, **counts: int | None) -> None:
+    if method not in ("sampled", "mean_field"):
+        raise DBNError(f"There is no method {method!r}. Choose 'sampled' or 'mean_field'.")
+    if method == "mean_field" and counts["draws"] is not None:
+        raise DBNError("Mean field gives means, not draws. Leave out `draws`, or use method 'sampled'.")
     for name, count in counts.items():
         if count is not None and (count != int(count) or count < 1):
             raise DBNError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
@@ -90,6 +94,7 @@ def complete(
     visible: Any,
     *,
     draws: int | None = None,
+    method: Literal["sampled", "mean_field"] = "sampled",
     steps: int = 90,
     chains: int = 10,
     generator: Generator | None = None,
@@ -97,24 +102,29 @@ def complete(
     """Fill each NaN given the rest of its row. Observed values come back exactly as they were.
 
     Returns the conditional means, (rows, visible), or with `draws` that many samples, (draws, rows, visible).
-    Each row gets `chains` clamped Gibbs chains of `steps` sweeps, the first third annealed. Its means are the
-    average of those that the states are drawn from. A row with nothing observed gets the model's marginal.
+    "sampled" gives each row `chains` clamped Gibbs chains of `steps` sweeps, the first third annealed, and
+    averages the means that the states are drawn from. "mean_field" is quicker and deterministic, but follows
+    one mode. A row with nothing observed gets the model's marginal.
 
     For an RBM and a DBM the chains target the true conditional. For a DBN they alternate the first layer's
     recognition and generative weights. That is the first RBM's conditional until up-down unties them; after
     it the recognition weights carry what the upper layers know, and the chains come as near to the DBN's
     conditional as those weights are to its posterior.
     """
-    _check(draws=draws, steps=steps, chains=chains)
+    _check(method, draws=draws, steps=steps, chains=chains)
     deep = as_deep(model)
     rows = checked_rows(deep, visible)
     deep.check_sample_size(max(chains, len(rows) * (draws or 1)), steps)
+    if method == "mean_field":
+        generator = seeded(0, "marginal", device=rows.device)
     generator = given_or_fresh(generator, rows.device)
     gaps = rows.isnan()
     empty = gaps.all(1)
     partial = gaps.any(1) & ~empty
     filled = rows[:, None].repeat(1, draws, 1) if draws else rows.clone()
-    if partial.any():
+    if partial.any() and method == "mean_field":
+        filled[partial] = torch.cat([deep.fill(part) for part in chunks(rows[partial], deep.widest)])
+    elif partial.any():
         filled[partial] = _sampled(deep, rows[partial], draws, chains, steps, generator)
     if (count := int(empty.sum())) and draws:
         filled[empty] = deep.sample(count * draws, steps=steps, generator=generator).view(count, draws, -1)

@@ -7,7 +7,6 @@ from enumeration import REAL_MODELS, SMALL_MODELS, assert_follows, random_dbn, r
 
 from dbn.errors import DBNError
 from dbn.inference.conditional import complete
-from dbn.inference.inputs import as_deep
 from dbn.models import DBN, RBM
 
 UNDIRECTED = {name: build for name, build in (SMALL_MODELS | REAL_MODELS).items() if "dbn" not in name}
@@ -52,13 +51,14 @@ def test_modes_get_their_weights_although_chains_freeze(generator):
 
 
 @pytest.mark.parametrize("name", ["rbm", "dbn", "dbm"])
-def test_mean_field_is_right_for_weak_weights(name, generator):
+def test_mean_field_is_deterministic_and_right_for_weak_weights(name, generator):
     model = SMALL_MODELS[name](generator)
     for parameter in model.parameters():
         parameter.data *= 0.3
     table = table_of(model)
     rows = rows_with_gaps(table, generator)
-    means = as_deep(model).fill(rows.float()).detach().double()
+    means = complete(model, rows, method="mean_field")
+    assert torch.equal(means, complete(model, rows, method="mean_field"))
     expected = torch.stack([table.given(row).mean for row in rows])
     torch.testing.assert_close(means, expected, atol=0.07, rtol=0)
 
@@ -97,6 +97,8 @@ def test_observed_float64_values_keep_every_digit(generator):
         ({"draws": 0}, "`draws`"),
         ({"steps": 2.5}, "`steps`"),
         ({"draws": 10**12}, "limit"),
+        ({"method": "gibbs"}, "no method"),
+        ({"method": "mean_field", "draws": 2}, "not draws"),
     ],
 )
 def test_bad_options_are_refused(options, message):
