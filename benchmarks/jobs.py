@@ -123,9 +123,8 @@ def compare(title, seconds, unit="s", scale=1):
     show(title, *(f"{one * scale:.2f} {unit}" for one in seconds), *ratios)
 
 
-def measure(folder, checkouts, shrink):
+def prepare(folder, runs, shrink):
     write_files(folder, shrink)
-    runs = {checkout: folder / f"runs{number}" for number, checkout in enumerate(checkouts)}
 
     def train(name, checkout):
         command = ["-m", "dbn", "train", folder / f"{name}.yaml", "--out", runs[checkout] / name]
@@ -135,6 +134,12 @@ def measure(folder, checkouts, shrink):
     with ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", 2))) as pool:
         for done in [pool.submit(train, name, one) for name in ("numbers", "mixed", "bits") for one in runs]:
             done.result()
+
+
+def measure(folder, checkouts, shrink):
+    runs = {checkout: folder / f"runs{number}" for number, checkout in enumerate(checkouts)}
+    if not all(one.exists() for one in runs.values()):
+        prepare(folder, runs, shrink)
     show("Job", "Now", *["Earlier", "Speed-up"][: 2 * len(checkouts) - 2])
     show(*["---"] * 2 * len(checkouts))
     commands, costs = {one: jobs(folder, runs[one], shrink, 1) for one in checkouts}, {}
@@ -170,10 +175,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--against", type=Path, metavar="PATH", help="a checkout of an earlier commit")
     parser.add_argument("--quick", action="store_true", help="a smoke test on few rows")
+    parser.add_argument("--folder", type=Path, help="keep the files and models here, for the next run")
     options = parser.parse_args()
     checkouts = [HERE, *([options.against.resolve()] if options.against else [])]
-    with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), checkouts, 50 if options.quick else 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.folder or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
+        measure(folder, checkouts, 50 if options.quick else 1)
 
 
 if __name__ == "__main__":
