@@ -51,6 +51,16 @@ def test_pieces_make_up_the_whole_table(pieces, content):
         pd.testing.assert_frame_equal(joined, read_table(parts[0].path, as_typed=as_typed))
 
 
+@pytest.mark.parametrize("separator", ["\t", ";"])
+@pytest.mark.parametrize(("proof", "doubt"), [(1400, 0), (1400, 700), (250, 1200)])
+def test_a_decimal_comma_counts_for_every_piece(pieces, separator, proof, doubt):
+    rows = [["7", "8"] for _ in range(1500)]
+    rows[proof][0], rows[doubt][1] = "0,5", "1.234"
+    parts = pieces("\n".join(separator.join(row) for row in [["a", "b"], *rows]))
+    table = pd.concat(map(read_table, parts))
+    assert len(table) == 1500 and (table["a"][proof], table["b"][doubt]) == (0.5, 1234)
+
+
 def test_a_column_that_fills_up_late_is_no_margin(pieces):
     late = TABLE.assign(size=TABLE["size"].where(TABLE.index > 1000))
     (whole,) = pieces(late.to_csv(index=False, header=False))

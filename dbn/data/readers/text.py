@@ -28,7 +28,7 @@ def read(path: Path, settings: DataSettings) -> TextTable:
 def pieces(path: Path, settings: DataSettings, *, is_whole: bool = False) -> Iterator[TextTable]:
     """The table, some thousands of rows at a time.
 
-    Every piece is read below the file's first lines, so that all agree on the header and the decimal mark.
+    Every piece is read below the file's first lines, so that all agree on the header.
     """
     texts = _texts(path, settings.encoding)
     first = list(islice(texts, HEAD_ROWS))
@@ -49,9 +49,14 @@ def pieces(path: Path, settings: DataSettings, *, is_whole: bool = False) -> Ite
         table = table_of(path, body, settings, point_is_usual=separator != ";")
         last_seen = head[-1][0] if done else 0
         repeated = bisect(table.lines, last_seen)
+        blank = [number for number in table.blank_lines if number > last_seen]
+        table = replace(table, repeated=repeated, start=done, blank_lines=blank, is_last=not ahead)
+        if (done or ahead) and table.has_open_mark(settings):
+            # Any other row of the file may settle it.
+            yield replace(read(path, settings), repeated=done, start=done)
+            return
         if repeated < len(table.cells):
-            blank = [number for number in table.blank_lines if number > last_seen]
-            yield replace(table, repeated=repeated, start=done, blank_lines=blank, is_last=not ahead)
+            yield table
         done += len(table.cells) - repeated
 
 

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from dbn.couplings.sparse import Matrix
@@ -45,6 +44,8 @@ class Regression:
     """Solves for the links on the smaller side of X. `values` has the entry of X for each level."""
 
     def __init__(self, history: Matrix, items: int, values: Tensor, max_side: int = MAX_SIDE) -> None:
+        from scipy import sparse  # Every query imports this module, and few need SciPy.
+
         self.history, self.items, self.values = history, items, values
         self.is_dual = len(history) <= min(items, max_side)
         counts = history.columns.bincount(minlength=items)

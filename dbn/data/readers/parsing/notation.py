@@ -165,10 +165,19 @@ class TextTable:
         cells = np.array(texts, dtype=object).reshape(self.cells.shape)
         return self._own_rows(pd.DataFrame(cells, columns=self.names, dtype=object))
 
-    def _columns(self, settings: DataSettings) -> tuple[list[_TextColumn], str]:
+    def _texts(self, settings: DataSettings) -> list[_TextColumn]:
         if (key := repr((settings.gaps, settings.columns))) not in self._read:
             self._read[key] = [_TextColumn(n, self.cells[:, k], settings) for k, n in enumerate(self.names)]
-        columns = self._read[key]
+        return self._read[key]
+
+    def has_open_mark(self, settings: DataSettings) -> bool:
+        """Whether a cell such as 1.234 reads in two ways, and no column settles which."""
+        columns = self._texts(settings)
+        is_settled = settings.decimal != "auto" or len(_proven_marks(columns)) == 1
+        return not is_settled and any(column.has_marks and len(column.marks) == 2 for column in columns)
+
+    def _columns(self, settings: DataSettings) -> tuple[list[_TextColumn], str]:
+        columns = self._texts(settings)
         mark = _decimal_mark(columns, self.point_is_usual) if settings.decimal == "auto" else settings.decimal
         return columns, mark
 
@@ -201,9 +210,12 @@ class TextTable:
         return table.astype(dict.fromkeys(self.categorical, "category")) if self.categorical else table
 
 
+def _proven_marks(columns: list[_TextColumn]) -> set[str]:
+    return {mark for column in columns if len(column.marks) == 1 for mark in column.marks}
+
+
 def _decimal_mark(columns: list[_TextColumn], point_is_usual: bool) -> str:
-    proven = {mark for column in columns if len(column.marks) == 1 for mark in column.marks}
-    if len(proven) == 1:
+    if len(proven := _proven_marks(columns)) == 1:
         return proven.pop()
     for column in columns:
         text = column.has_marks and (column.example(",") or (not point_is_usual and column.example(".")))
