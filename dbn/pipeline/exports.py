@@ -1,14 +1,15 @@
 """Writes a fitted model's answers to files, in the format that the suffix names."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
+from dbn.data import Dataset, Rows, read_dataset, read_table, windowed, write_table
 from dbn.data.cells import is_numeric
 from dbn.data.dataset import issparse
 from dbn.data.readers import pieces_of, read_file
@@ -120,23 +121,36 @@ def export_features(fitted: Fitted, data: str, layer: int | None, keep: Sequence
     write_table(parts, path, has_features=True)
 
 
-def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> None:
-    kept = _kept(fitted, data, keep, path)
+def _write_answers(
+    fitted: Fitted, data: str, keep: Sequence[str], path: Path, answer: Callable[[Rows], pd.DataFrame]
+) -> None:
+    pieces = pieces_of(data, fitted.query_settings)
+    parts = (_beside(_kept(fitted, one, keep, path), answer(fitted.rows_of(one))) for one in pieces)
     if format_of(path) == ".npy":
-        write_values(fitted.predict(data), path)
-        return
-    if isinstance(fitted, Recommender):
-        table = fitted.predictions(data)
-        repeated = [name for name in table.columns[:2] if kept is not None and name in kept]
-        write_table(_beside(kept, table.drop(columns=repeated)), path)
-        return
-    outputs, target = fitted.outputs(fitted.rows_of(data)), fitted.target
+        write_values(pd.concat(parts), path)
+    else:
+        write_table(parts, path)
+
+
+def _predictions(fitted: Fitted, rows: Rows) -> pd.DataFrame:
+    outputs, target = fitted.outputs(rows), fitted.target
     assert target is not None
     table = pd.DataFrame(target.decode(outputs), columns=target.names)
-    if target.classes is not None:
-        names = [f"probability_{label}" for label in target.classes]
-        table = pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
-    write_table(_beside(kept, table), path)
+    if target.classes is None:
+        return table
+    names = [f"probability_{label}" for label in target.classes]
+    return pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
+
+
+def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> None:
+    if format_of(path) == ".npy" and not keep:
+        write_values(fitted.predict(data), path)
+    elif isinstance(fitted, Recommender):
+        kept, table = _kept(fitted, data, keep, path), fitted.predictions(data)
+        repeated = [name for name in table.columns[:2] if kept is not None and name in kept]
+        write_table(_beside(kept, table.drop(columns=repeated)), path)
+    else:
+        _write_answers(fitted, data, keep, path, partial(_predictions, fitted))
 
 
 def export_intervals(
@@ -145,15 +159,14 @@ def export_intervals(
     """For each target T, the columns T, T_low and T_high."""
     if isinstance(fitted, Recommender):
         raise DBNError("A ratings run has no intervals. Leave out --interval.")
-    kept = _kept(fitted, data, keep, path)
-    values = np.dstack(predictions_and_bounds(fitted, fitted.rows_of(data), coverage))
-    assert fitted.target is not None
-    names = [name + end for name in fitted.target.names for end in ("", "_low", "_high")]
-    table = pd.DataFrame(values.reshape(len(values), -1), columns=names)
-    if format_of(path) == ".npy":
-        write_values(table, path)
-    else:
-        write_table(_beside(kept, table), path)
+
+    def bounds(rows: Rows) -> pd.DataFrame:
+        values = np.dstack(predictions_and_bounds(fitted, rows, coverage))
+        assert fitted.target is not None
+        names = [name + end for name in fitted.target.names for end in ("", "_low", "_high")]
+        return pd.DataFrame(values.reshape(len(values), -1), columns=names)
+
+    _write_answers(fitted, data, keep, path, bounds)
 
 
 def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path: Path) -> None:
@@ -188,10 +201,8 @@ def _as_typed(
 
 def _imputed(fitted: Fitted, data: str | TextTable, draws: int | None, seed: int, path: Path) -> list[Any]:
     """The filled copies, as they are to be written."""
-    settings, file = (
-        fitted.query_settings.model_copy(update={"missing": "allow"}),
-        Path(str(data)).expanduser(),
-    )
+    settings = fitted.query_settings.model_copy(update={"missing": "allow"})
+    file = Path(str(data)).expanduser()
     content = data if isinstance(data, TextTable) else file.is_file() and read_file(file, settings)
     data = content if isinstance(content, TextTable) else data
     inputs = read_dataset(data, settings).inputs

@@ -40,12 +40,14 @@ def test_a_query_imports_no_heavy_module(files, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", [["impute", "o.csv"], ["transform", "o.npy"], ["transform", "o.csv", "--keep", "word"]]
+    "words",
+    ["impute o.csv", "transform o.npy", "transform o.csv --keep word", "predict o.csv --keep word"],
 )
 def test_pieces_give_the_answers_of_the_whole_file(files, tmp_path, monkeypatch, words):
     def answers():
-        out = tmp_path / words[1]
-        result = CliRunner().invoke(main, [words[0], *files, "--out", str(out), *words[2:]])
+        command, name, *options = words.split()
+        out = tmp_path / name
+        result = CliRunner().invoke(main, [command, *files, "--out", str(out), *options])
         assert result.exit_code == 0, result.output
         return pd.DataFrame(np.load(out)) if out.suffix == ".npy" else pd.read_csv(out)
 
