@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve().parents[1]
 ONE_ROW = """
 import sys, timeit, dbn, pandas
 fitted, row = dbn.load(sys.argv[1]), pandas.read_csv(sys.argv[2]).drop(columns="kind")
-print(min(timeit.repeat(lambda: fitted.predict(row), number=50, repeat=5)) / 50)
+print(min(timeit.repeat(lambda: fitted.predict(row), number=50, repeat=20)) / 50)
 """
 
 
@@ -111,6 +111,7 @@ def jobs(folder, runs, shrink, times):
         f"`sample` {count:,} rows": ["sample", runs / "mixed", "-n", count, *out],
         f"`impute` {2 * count:,} rows": ["impute", runs / "mixed", folder / f"gaps{times}.csv", *out],
         f"`transform` {20 * count:,} rows": ["transform", runs / "mixed", folder / f"new{times}.csv", *out],
+        f"`predict` {20 * count:,} rows": ["predict", runs / "mixed", folder / f"new{times}.csv", *out],
     } | {title: ["evaluate", *places] for title, places in evaluations.items()}
 
 
@@ -154,7 +155,7 @@ def measure(folder, checkouts, shrink):
     compare("One row through `predict`", [float(text.split()[-1]) for text in answers], "ms", 1000)
 
     def fastest(checkout, *arguments):
-        return min(python(checkout, *arguments).seconds for _ in range(3 if shrink == 1 else 1))
+        return min(python(checkout, *arguments).seconds for _ in range(5 if shrink == 1 else 1))
 
     predict = ["-m", "dbn", "predict", "--out", folder / "out.csv"]
     starts = [fastest(one, *predict, runs[one] / "mixed", row) for one in checkouts]

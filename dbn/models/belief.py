@@ -164,7 +164,9 @@ class DBN(Generative):
         return [*(layer.layer_pair() for layer in self.directed), top]
 
     def fill(self, visible: Tensor) -> Tensor:
-        return self.layer_pairs()[0].fill(visible)
+        # Making the pairs is a tenth of the work of predicting one row.
+        is_complete = not torch.compiler.is_exporting() and not visible.isnan().any()
+        return visible if is_complete else self.layer_pairs()[0].fill(visible)
 
     def _up(self, visible: Any, depth: int) -> list[Tensor]:
         pairs = self.layer_pairs()

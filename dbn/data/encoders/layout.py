@@ -74,7 +74,7 @@ class Layout:
 
     def plain_numbers(self, rows: list[list[Any]], places: list[int]) -> np.ndarray | None:
         """Of the cells at these places, unless one is neither a finite number nor a level's own word."""
-        numbers = []
+        numbers: list[Any] = []
         for row in rows:
             for place, codes in zip(places, self.codes, strict=True):
                 cell = row[place]
