@@ -74,7 +74,8 @@ def held_out_scores(fitted: Any, dataset: Dataset) -> tuple[np.ndarray, np.ndarr
     """The positions of some training rows, and their scores under table models that never saw them."""
     folds = np.array_split(np.random.default_rng(0).permutation(len(dataset)), _FOLDS)
     folds, scores = folds[: math.ceil(_HELD_OUT_ROWS / len(folds[0]))], []
-    epochs = PretrainSettings(**fitted.stage_settings("pretrain")).for_layer(0).epochs
+    own = {key: value for key, value in fitted.stage_settings("pretrain").items() if key != "search"}
+    epochs = PretrainSettings(**own).for_layer(0).epochs
     typical = np.flatnonzero(typical_rows(fitted.encoder.encode(dataset.inputs)))
     for fold in folds:
         others = Splits(dataset.subset(np.setdiff1d(typical, fold)))
