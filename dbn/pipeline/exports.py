@@ -1,16 +1,18 @@
 """Writes a fitted model's answers to files, in the format that the suffix names."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from dbn.data import Dataset, read_dataset, read_table, windowed, write_table
+from dbn.data import Dataset, Rows, read_dataset, read_table, windowed, write_table
 from dbn.data.cells import is_numeric
-from dbn.data.readers import read_file
+from dbn.data.dataset import issparse
+from dbn.data.readers import pieces_of, read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import positions
@@ -22,7 +24,7 @@ from dbn.inference.animation import chain_frames
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted
-from dbn.pipeline.fitted.sampling import SampleSettings, label_index, sample_encoded
+from dbn.pipeline.fitted.sampling import from_stack, held_in_stack, sample_settings
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
@@ -68,20 +70,26 @@ def write_values(values: Any, path: Path) -> None:
         np.save(file, array, allow_pickle=False)
 
 
-def _stream_npy(chunks: Iterator[np.ndarray], count: int, path: Path) -> None:
+def _stream_npy(chunks: Iterable[np.ndarray], path: Path) -> None:
+    """NumPy leaves room in a header for any count of rows, so it is written again after each chunk."""
     with atomically(path) as draft, draft.open("wb") as file:
+        count = 0
         for chunk in chunks:
-            if not file.tell():
-                header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (count, chunk.shape[1])}
-                np.lib.format.write_array_header_1_0(file, header)
+            count += len(chunk)
+            header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (count, chunk.shape[1])}
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header)
+            file.seek(0, os.SEEK_END)
             file.write(chunk.tobytes())
 
 
-def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> pd.DataFrame | None:
+def _kept(
+    fitted: Fitted | Recommender, data: str | TextTable, keep: Sequence[str], path: Path
+) -> pd.DataFrame | None:
     """The columns to copy, as they were typed. A window has the cells of its last row."""
     if not keep:
         return None
-    if format_of(path) == ".npy" or not Path(data).expanduser().is_file():
+    if format_of(path) == ".npy" or not Path(str(data)).expanduser().is_file():
         raise DBNError("--keep copies from one table to another. Name a table's file as DATA and as --out.")
     settings = fitted.data_settings
     table = read_table(data, settings, as_typed=True)
@@ -92,38 +100,57 @@ def _kept(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Pa
     return table.reset_index(drop=True)
 
 
-def _write_beside(kept: pd.DataFrame | None, answers: pd.DataFrame, path: Path) -> None:
-    if kept is not None:
-        kept = kept.rename(columns={name: f"{name}_given" for name in answers})
-    write_table(pd.concat([kept, answers], axis=1), path)
+def _beside(kept: pd.DataFrame | None, answers: pd.DataFrame) -> pd.DataFrame:
+    if kept is None:
+        return answers
+    return pd.concat([kept.rename(columns={name: f"{name}_given" for name in answers}), answers], axis=1)
 
 
 def export_features(fitted: Fitted, data: str, layer: int | None, keep: Sequence[str], path: Path) -> None:
-    kept, rows = _kept(fitted, data, keep, path), fitted.rows_of(data)
-    chunks = fitted.feature_chunks(rows, layer)
+    def chunks() -> Iterator[tuple[pd.DataFrame | None, np.ndarray]]:
+        for piece in pieces_of(data, fitted.query_settings):
+            kept, start = _kept(fitted, piece, keep, path), 0
+            for chunk in fitted.feature_chunks(fitted.rows_of(piece), layer):
+                own, start = slice(start, start + len(chunk)), start + len(chunk)
+                yield None if kept is None else kept.iloc[own].reset_index(drop=True), chunk
+
     if format_of(path) == ".npy":
-        _stream_npy(chunks, len(rows), path)
+        _stream_npy((chunk for _, chunk in chunks()), path)
+        return
+    parts = (_beside(kept, pd.DataFrame(one, copy=False).add_prefix("feature_")) for kept, one in chunks())
+    write_table(parts, path, has_features=True)
+
+
+def _write_answers(
+    fitted: Fitted, data: str, keep: Sequence[str], path: Path, answer: Callable[[Rows], pd.DataFrame]
+) -> None:
+    pieces = pieces_of(data, fitted.query_settings)
+    parts = (_beside(_kept(fitted, one, keep, path), answer(fitted.rows_of(one))) for one in pieces)
+    if format_of(path) == ".npy":
+        write_values(pd.concat(parts), path)
     else:
-        _write_beside(kept, pd.DataFrame(np.concatenate(list(chunks))).add_prefix("feature_"), path)
+        write_table(parts, path)
+
+
+def _predictions(fitted: Fitted, rows: Rows) -> pd.DataFrame:
+    outputs, target = fitted.outputs(rows), fitted.target
+    assert target is not None
+    table = pd.DataFrame(target.decode(outputs), columns=target.names)
+    if target.classes is None:
+        return table
+    names = [f"probability_{label}" for label in target.classes]
+    return pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
 
 
 def export_predictions(fitted: Fitted | Recommender, data: str, keep: Sequence[str], path: Path) -> None:
-    kept = _kept(fitted, data, keep, path)
-    if format_of(path) == ".npy":
+    if format_of(path) == ".npy" and not keep:
         write_values(fitted.predict(data), path)
-        return
-    if isinstance(fitted, Recommender):
-        table = fitted.predictions(data)
+    elif isinstance(fitted, Recommender):
+        kept, table = _kept(fitted, data, keep, path), fitted.predictions(data)
         repeated = [name for name in table.columns[:2] if kept is not None and name in kept]
-        _write_beside(kept, table.drop(columns=repeated), path)
-        return
-    outputs, target = fitted.outputs(fitted.rows_of(data)), fitted.target
-    assert target is not None
-    table = pd.DataFrame(target.decode(outputs), columns=target.names)
-    if target.classes is not None:
-        names = [f"probability_{label}" for label in target.classes]
-        table = pd.concat([table, pd.DataFrame(outputs.double().numpy().round(6), columns=names)], axis=1)
-    _write_beside(kept, table, path)
+        write_table(_beside(kept, table.drop(columns=repeated)), path)
+    else:
+        _write_answers(fitted, data, keep, path, partial(_predictions, fitted))
 
 
 def export_intervals(
@@ -132,15 +159,14 @@ def export_intervals(
     """For each target T, the columns T, T_low and T_high."""
     if isinstance(fitted, Recommender):
         raise DBNError("A ratings run has no intervals. Leave out --interval.")
-    kept = _kept(fitted, data, keep, path)
-    values = np.dstack(predictions_and_bounds(fitted, fitted.rows_of(data), coverage))
-    assert fitted.target is not None
-    names = [name + end for name in fitted.target.names for end in ("", "_low", "_high")]
-    table = pd.DataFrame(values.reshape(len(values), -1), columns=names)
-    if format_of(path) == ".npy":
-        write_values(table, path)
-    else:
-        _write_beside(kept, table, path)
+
+    def bounds(rows: Rows) -> pd.DataFrame:
+        values = np.dstack(predictions_and_bounds(fitted, rows, coverage))
+        assert fitted.target is not None
+        names = [name + end for name in fitted.target.names for end in ("", "_low", "_high")]
+        return pd.DataFrame(values.reshape(len(values), -1), columns=names)
+
+    _write_answers(fitted, data, keep, path, bounds)
 
 
 def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path: Path) -> None:
@@ -157,7 +183,7 @@ def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path
     if format_of(path) == ".npy":
         write_values(table["score"].to_numpy(), path)
     else:
-        _write_beside(kept, table, path)
+        write_table(_beside(kept, table), path)
 
 
 def _as_typed(
@@ -173,10 +199,14 @@ def _as_typed(
     return table
 
 
-def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
-    settings, file = fitted.query_settings.model_copy(update={"missing": "allow"}), Path(data).expanduser()
-    inputs, content = read_dataset(data, settings).inputs, file.is_file() and read_file(file, settings)
-    if sparse.issparse(inputs):
+def _imputed(fitted: Fitted, data: str | TextTable, draws: int | None, seed: int, path: Path) -> list[Any]:
+    """The filled copies, as they are to be written."""
+    settings = fitted.query_settings.model_copy(update={"missing": "allow"})
+    file = Path(str(data)).expanduser()
+    content = data if isinstance(data, TextTable) else file.is_file() and read_file(file, settings)
+    data = content if isinstance(content, TextTable) else data
+    inputs = read_dataset(data, settings).inputs
+    if issparse(inputs):
         raise DBNError(f"{data} is sparse, and {path.name} would be dense. Use `impute` from Python.")
     if isinstance(content, TextTable | pd.DataFrame) and settings.window is None:
         # A table is read whole, so that its target column is written back with the rest.
@@ -196,6 +226,15 @@ def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path
         if settings.window:
             typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
         copies = [_as_typed(one, inputs, typed, commas) for one in copies]
+    return copies
+
+
+def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
+    if draws is None and format_of(path) in (".csv", ".tsv"):
+        pieces = pieces_of(data, fitted.query_settings)
+        write_table((_as_table(_imputed(fitted, one, None, seed, path)[0]) for one in pieces), path)
+        return
+    copies = _imputed(fitted, data, draws, seed, path)
     if draws is None or format_of(path) == ".npy":
         write_values(copies[0] if draws is None else np.stack(copies), path)
         return
@@ -227,12 +266,11 @@ def export_samples(
         raise DBNError(f"A picture holds at most {_MOST_PICTURES:,} samples. Write an .npy file.")
     from dbn.report.pictures import write_animation, write_grid
 
+    settings, held = sample_settings(fitted, n, chain), held_in_stack(fitted, None, label)
     if kind == ".png":
-        write_grid(fitted.encoder.decode(sample_encoded(fitted, n, label, True, seed, **chain)), shape, path)
+        write_grid(from_stack(fitted, held, settings, True, seed), shape, path)
         return
-    fitted.require_generative("sample")
-    steps = SampleSettings(**fitted.stage_settings("sample", **chain)).steps
     frames = chain_frames(
-        fitted.model, n, steps, label_index(fitted, label), fitted.generator(seed, "sample")
+        fitted.model, n, settings.steps, held.target.get(0), fitted.generator(seed, "sample")
     )
     write_animation([fitted.encoder.decode(frame) for frame in frames], shape, path)
