@@ -1,11 +1,14 @@
 """A visible layer: its units, the moments of its data, and the scale of its real-valued units."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from dbn.units import Units
+
+_CHUNK_VALUES = 2**18
 
 
 class VisibleLayer(nn.Module):
@@ -46,17 +49,21 @@ class VisibleLayer(nn.Module):
     def remember(self, values: Tensor, weight: Tensor | None = None) -> None:
         """Record the moments of data, which may have gaps and a weight for each row."""
 
-        def average(terms: Tensor) -> Tensor:
-            if weight is None:
-                return terms.nanmean(0)
-            return (weight @ terms.nan_to_num()) / (weight @ (~terms.isnan()).to(weight))
+        def average(term: Callable[[Tensor], Tensor]) -> Tensor:
+            if weight is not None:
+                terms = term(values)
+                return (weight @ terms.nan_to_num()) / (weight @ (~terms.isnan()).to(weight))
+            # Sums of parts that stay in the cache are many times quicker, and show whether there are gaps.
+            parts = values.split(max(1, _CHUNK_VALUES // values.shape[1]))
+            sums = torch.stack([term(part).sum(0) for part in parts]).sum(0)
+            return term(values).nanmean(0) if sums.isnan().any() else sums / len(values)
 
         self.units = self.units.typical_of(values, weight)
-        unseen, mean = self.units.mean(values.new_zeros(1, self.units.size))[0], average(values)
+        unseen, mean = self.units.mean(values.new_zeros(1, self.units.size))[0], average(lambda part: part)
         # Without this correction, rounding would give a constant column a tiny variance, and so a tiny scale.
-        mean += average(values - mean)
+        mean += average(lambda part: part - mean)
         self.mean.copy_(torch.where(mean.isnan(), unseen, mean))
-        self.variance.copy_(average((values - self.mean).square()).nan_to_num(1))
+        self.variance.copy_(average(lambda part: (part - self.mean).square_()).nan_to_num(1))
 
     @torch.no_grad()
     def observe(self, values: Tensor, weight: Tensor | None = None) -> None:

@@ -27,7 +27,10 @@ def review(dataset: Dataset, settings: DataSettings) -> None:
         if not (isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.shape[1] <= _ARRAY_COLUMNS):
             return
         rows = subsample(len(inputs), _ARRAY_ROWS).numpy()
-        inputs = pd.DataFrame(dense_rows(inputs, rows), columns=default_names(inputs.shape[1]))
+        values = dense_rows(inputs, rows)
+        if targets is None and values.dtype.kind in "biuf" and ((values == 0) | (values == 1)).all():
+            return  # Neither check can find anything among zeros and ones.
+        inputs = pd.DataFrame(values, columns=default_names(inputs.shape[1]))
         targets = None if targets is None else targets.iloc[rows]
     parts = [part.reset_index(drop=True) for part in (inputs, targets) if part is not None]
     table = pd.concat(parts, axis=1).infer_objects()

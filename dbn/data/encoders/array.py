@@ -80,6 +80,9 @@ class ArrayEncoder(Encoder):
 
         if is_lazy(inputs) or inputs.dtype.itemsize == 1:
             return lazy_rows(count, size, take, extent.has_gaps)
+        is_encoded = inputs.dtype == np.float32 and not (self.offset or needs_clipping or (scale != 1).any())
+        if is_encoded and inputs.flags.carray:  # Rows are copied as they are taken.
+            return Rows.of(torch.from_numpy(inputs.reshape(count, size)))
         return Rows.of(torch.from_numpy(take(slice(None))))
 
     def _scaled_entries(self, matrix: Any) -> np.ndarray:

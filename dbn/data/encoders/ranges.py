@@ -1,5 +1,6 @@
 """The values that each family of units can take."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ _COUNTS = ("binomial", "multinomial")
 TOLERANCE = 1e-6
 # Squares of anything larger overflow float32.
 LARGEST = 1e18
+_CACHED_VALUES = 2**16
 
 
 def units_of(family: str, trials: int = 0) -> Units:
@@ -29,13 +31,16 @@ class Extent:
     has_gaps: bool = False
 
     def add(self, values: np.ndarray) -> "Extent":
-        if values.size and values.dtype.kind == "f":
-            gaps = np.isnan(values)
-            if gaps.any():
-                self.has_gaps, values = True, values[~gaps]
-            self.whole = self.whole and bool((values == np.rint(values)).all())
-        if values.size:
-            self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        flat = values.ravel("K")
+        for start in range(0, flat.size, _CACHED_VALUES):
+            part = flat[start : start + _CACHED_VALUES]
+            if math.isnan(low := float(part.min())):
+                self.has_gaps = True
+                self.add(part[~np.isnan(part)])
+                continue
+            self.low, self.high = min(self.low, low), max(self.high, float(part.max()))
+            if self.whole and part.dtype.kind == "f":
+                self.whole = bool((part == np.rint(part)).all())
         return self
 
     def within(self, low: float, high: float) -> bool:

@@ -18,7 +18,7 @@ from dbn.training.gradients.real_units import Deviation, keep_normalizable
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import scheduled
-from dbn.units import Units
+from dbn.units import Bernoulli, Units
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class LayerRole:
 
 
 def is_grey(units: Units, rows: Tensor) -> bool:
+    if type(units) is Bernoulli:  # Only 0 and 1 are their own squares, which is far quicker to check.
+        parts = rows.split(max(1, 2**18 // units.size))
+        return any(part.addcmul(part, part, value=-1).abs_().nansum() > 0 for part in parts)
     return not units.is_real and not units.is_state(rows).all()
 
 
