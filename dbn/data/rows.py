@@ -45,7 +45,8 @@ class Rows:
 
     @classmethod
     def of(cls, values: Tensor) -> "Rows":
-        return cls(len(values), values.shape[1], partial(take_rows, values), bool(values.isnan().any()))
+        has_gaps = bool(values.sum().isnan() and values.isnan().any())  # The sum is far quicker.
+        return cls(len(values), values.shape[1], partial(take_rows, values), has_gaps)
 
     def __len__(self) -> int:
         return self.count

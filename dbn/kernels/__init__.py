@@ -6,9 +6,11 @@ The two draw from the same distributions, but not the same numbers.
 
 from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
+from dbn.kernels.parts import Scale
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
 from dbn.kernels.selection import training_precision, use
+from dbn.kernels.threads import kernels_only
 from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
@@ -16,12 +18,14 @@ __all__ = [
     "Outer",
     "ReplayedUpdates",
     "Rule",
+    "Scale",
     "WeightMatrix",
     "anneal",
     "ascend",
     "bernoulli",
     "can_capture",
     "gibbs",
+    "kernels_only",
     "outer_sum",
     "training_precision",
     "use",

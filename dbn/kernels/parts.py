@@ -2,11 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
 from dbn.kernels.reference import Groups
 from dbn.kernels.weights import WeightMatrix
+
+
+class Scale(NamedTuple):
+    """The lower units marked `real` are Gaussian, and see (value − location) / exp(log_scale)."""
+
+    real: Tensor
+    location: Tensor
+    log_scale: Tensor
+    lowest: Tensor
+    highest: Tensor
+    """The limits within which `log_scale` is learned."""
+    moments: Sequence[Tensor]
 
 
 @dataclass
@@ -25,3 +38,4 @@ class Parts:
     """A target for the mean of each upper unit, and the cost of missing it."""
     ends_on_means: bool = False
     """Whether the last sweep takes the means of the lower units in place of a draw."""
+    scale: Scale | None = None

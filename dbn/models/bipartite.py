@@ -12,7 +12,8 @@ from torch import Generator, Tensor
 
 from dbn import kernels
 from dbn.couplings import Coupling, Dense
-from dbn.units import Units, join, softmax_groups
+from dbn.units import Bernoulli, Units, join, softmax_groups
+from dbn.units.gaussian import Gaussian
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,18 @@ class Bipartite:
     @cached_property
     def kernel_groups(self) -> tuple[tuple[int, int], ...] | None:
         """The visible softmax groups if the fused kernels know exactly these parts, else None."""
-        is_known = type(self.coupling) is Dense and softmax_groups(self.hidden) == ()
-        return softmax_groups(self.visible) if is_known else None
+        return None if self.visible.is_real else self.mixed_groups
+
+    @cached_property
+    def mixed_groups(self) -> tuple[tuple[int, int], ...] | None:
+        """The same for the kernels that also know visible Gaussian units of unit variance."""
+        if type(self.coupling) is not Dense or softmax_groups(self.hidden) != ():
+            return None
+        blocks = [
+            Bernoulli(block.size) if type(block) is Gaussian and block.precision is Gaussian.precision else block
+            for _, block in self.visible.blocks
+        ]
+        return softmax_groups(join(blocks))
 
     @torch.no_grad()
     def gibbs_from_hidden(

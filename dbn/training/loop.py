@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dbn import kernels
-from dbn.data.batches import Batch, Batches
+from dbn.data.batches import Batch, Batches, Examples
 from dbn.errors import DBNError
 from dbn.files import prefixed, under
 from dbn.training.callbacks import NOTHING, Monitor, Validation
@@ -18,6 +18,8 @@ from dbn.training.plan import Plan
 from dbn.training.session import Callback, Record, Session
 
 _DIVERGED_AT = 1e6
+_GROUP_VALUES = 2**19
+"""The most values in the rows of a group of updates, which should stay in the cache."""
 
 
 def train(
@@ -70,18 +72,37 @@ class Loop:
 
     @kernels.training_precision()
     def _run_epoch(self, callbacks: Sequence[Callback]) -> None:
-        session, objective = self.session, self.objective
+        session = self.session
         shuffle = session.shared_generator(self.phase, "order", self.epoch)
         session.reseed_data_noise(self.phase, self.epoch, session.ranks.rank)
+        order = torch.randperm(len(self.data), generator=shuffle)
         # Batches differ by at most one row, so no epoch ends on the noisy gradient of a few leftovers.
-        batches = torch.randperm(len(self.data), generator=shuffle).tensor_split(self.batches)
-        for done, indices in enumerate(batches, self.epoch * self.batches):
-            objective.progress, self.updates = done / (self.plan.epochs * self.batches), self.updates + 1
-            self.optimizer.prepare(self.plan.rate_at(objective.progress), self.updates)
-            self._update(self.data.take(session.ranks.shard(indices)))
-            for callback in callbacks:
-                callback.on_update(self)
+        size, longer = divmod(len(order), self.batches)
+        first, done = self.epoch * self.batches, 0
+        while done < self.batches:
+            rows, alike = (size + 1, longer - done) if done < longer else (size, self.batches - done)
+            made = self._advance(order[done * size + min(done, longer) :], rows, first + done, alike)
+            done += made
+            for _ in range(made):
+                self.updates += 1
+                for callback in callbacks:
+                    callback.on_update(self)
         self.epoch += 1
+
+    def _advance(self, order: Tensor, rows: int, done: int, most: int) -> int:
+        """Make at least one update on the next rows of `order`, after `done` others. Returns how many."""
+        objective, data, total = self.objective, self.data, self.plan.epochs * self.batches
+        objective.progress = done / total
+        self.optimizer.prepare(self.plan.rate_at(objective.progress), self.updates + 1)
+        # Rows that are drawn afresh would depend on how many are taken at once.
+        if objective.takes_groups and isinstance(data, Examples) and not data.inputs.is_random:
+            count = min(most, max(1, _GROUP_VALUES // (rows * data.inputs.width)))
+            progress = [update / total for update in range(done, done + count)]
+            batch, rates = data.take(order[: count * rows]), [*map(self.plan.rate_at, progress)]
+            if made := objective.steps(batch, self.optimizer, self.generator, rates, progress):
+                return made
+        self._update(data.take(self.session.ranks.shard(order[:rows])))
+        return 1
 
     def _update(self, batch: Batch) -> None:
         objective, optimizer = self.objective, self.optimizer

@@ -1,6 +1,6 @@
 """An objective turns a batch into an update, and owns whatever state that needs."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,8 @@ class Objective:
     """The progress before which validation figures say nothing, so that early stopping must wait."""
     progress = 0.0
     """The share of training that is done, from 0 to just below 1. The loop sets it."""
+    takes_groups = False
+    """Whether the loop should offer the next updates to `steps`."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -43,6 +45,20 @@ class Objective:
         """Make one update. Autograd is off."""
         with torch.enable_grad():
             optimizer.ascend_graph(-self.mean_loss(batch, generator), self.model.parameters())
+
+    def steps(
+        self,
+        batch: Batch,
+        optimizer: Optimizer,
+        generator: Generator,
+        rates: Sequence[float],
+        progress: Sequence[float],
+    ) -> int:
+        """Make updates on equal parts of the batch, at these rates, to the same bits as `step` would.
+
+        The optimizer is prepared for the first. It may stop early, and returns how many it made.
+        """
+        return 0
 
     def repeats(self, batch: Batch) -> Hashable:
         """None, unless `step` never reads a value on the host and runs the same operations for as long as

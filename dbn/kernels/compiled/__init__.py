@@ -6,11 +6,9 @@ from dbn.kernels.compiled.draws import bernoulli
 from dbn.kernels.compiled.pairs import HAS_PAIRS
 from dbn.kernels.compiled.products import is_faster_than_torch, pack, product
 from dbn.kernels.compiled.updates import ascend, ascend_matrix
-from dbn.kernels.compiled.vector import HAS_WIDE_REGISTERS
 
 __all__ = [
     "HAS_PAIRS",
-    "HAS_WIDE_REGISTERS",
     "Contrast",
     "anneal",
     "ascend",

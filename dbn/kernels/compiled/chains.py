@@ -1,7 +1,6 @@
 """Block Gibbs sampling and annealed importance sampling. A thread takes its chains through all the sweeps."""
 
 import math
-from array import array
 from functools import lru_cache
 from itertools import chain as flatten
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from dbn.kernels.compiled.launch import (
     padded,
     scratch,
     span_of,
+    table,
     tasks_for,
     threads_for,
 )
@@ -243,14 +243,14 @@ _chains_kernel = Kernel(_Chains, _run_chains)
 
 
 @lru_cache(256)
-def _plan(shape: tuple[int, int, int], groups: Groups, threads: int) -> tuple[array, tuple[int, ...]]:
-    """The table of groups, and the job from `groups` to `space_each`."""
+def _plan(shape: tuple[int, int, int], threads: int) -> tuple[int, ...]:
+    """The job from `lower_size` to `space_each`."""
     lower, upper, bundles = padded(shape[0]), padded(shape[1]), -(-shape[2] // BUNDLE)
     tasks = tasks_for(bundles, _TASK_BUNDLES, threads)
-    chains, table = -(-bundles // tasks) * BUNDLE, array("q", flatten(*groups))
+    chains = -(-bundles // tasks) * BUNDLE
     lower_space, upper_space = layer_size(chains, lower), layer_size(chains, upper)
     each = lower_space + upper_space + 2 * lower + lists_size(chains, max(lower, upper))
-    return table, (table.buffer_info()[0], len(groups), *shape, tasks, lower_space, upper_space, each)
+    return *shape, tasks, lower_space, upper_space, each
 
 
 def sweep(
@@ -269,10 +269,11 @@ def sweep(
     """
     (up, down), (lower, upper, rows) = copies, shape
     packed, most = (up.data_ptr(), down.data_ptr()), max(REFRESH, _LAUNCH_WORK // (up.numel() * rows))
+    places = table("q", [*flatten(*groups)])
     for done in range(0, steps, most):
         count = min(most, steps - done)
         threads = threads_for(count * rows * (lower * upper // WIDTH + lower + upper))
-        _kept_alive, plan = _plan(shape, groups, threads)
+        plan = places.buffer_info()[0], len(groups), *_plan(shape, threads)
         space = scratch(threads * plan[-1])
         rest = betas and betas + 8 * done, log_weights, count, draw_key(generator)
         _chains_kernel(threads, (*packed, is_paired(up), space.data_ptr(), *plan, *operands, *rest))

@@ -1,13 +1,18 @@
-"""A whole update of CD or PCD as a few launches on buffers that are kept, with no call into torch between."""
+"""A whole update of CD or PCD, as a program of a few launches on buffers that are kept."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.chains import Packed, sweep
+from dbn.kernels.compiled.chains import sweep
 from dbn.kernels.compiled.draws import draw
-from dbn.kernels.compiled.launch import Kernel, next_task, threads_for
+from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
+from dbn.kernels.compiled.mixed import draw_mixed, standardize_kernel, widen_kernel
 from dbn.kernels.compiled.products import is_paired, multiply
+from dbn.kernels.compiled.programs import Program
 from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, step_addresses, step_numbers, update
 from dbn.kernels.compiled.vector import (
     WIDTH,
@@ -21,7 +26,7 @@ from dbn.kernels.compiled.vector import (
     load_some,
     store_some,
 )
-from dbn.kernels.parts import Parts
+from dbn.kernels.parts import Parts, Scale
 from dbn.kernels.rules import Rule
 
 
@@ -82,54 +87,97 @@ _biases_kernel = Kernel(_Biases, _ascend_biases)
 class Contrast:
     """See `kernels.ContrastiveStep`. This is for batches of one size, and keeps the tensors' addresses."""
 
-    def __init__(self, parts: Parts, rule: Rule, rows: int) -> None:
-        weight, chains, offsets = parts.matrix.weight, parts.chains, parts.offsets
-        lower, upper = self.sizes = tuple(weight.shape)
-        states = chains or (weight.new_empty(rows, lower), weight.new_empty(rows, upper))
-        self.visible, self.rows, self.chains = states[0], rows, len(states[0])
-        shapes = (rows, upper), (rows, upper), (self.chains, upper), (3, lower), (3, upper)
-        self._buffers = [*states, *(weight.new_empty(shape) for shape in shapes)]
-        addresses = [buffer.data_ptr() for buffer in self._buffers]
-        self._visible, self._hidden, self._field, self._data_means, self._means, low, high = addresses
-        pairs = zip((weight, *parts.biases), parts.moments, strict=True)
-        self._steps = [step_addresses(parameter, moments, rule) for parameter, moments in pairs]
-        self._biases = self._steps[1][0], self._steps[2][0]
-        kept = (0, 0) if offsets is None else tuple(offset.data_ptr() for offset in offsets)
-        # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
-        self._lower_side = self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0
-        self._upper_side = self._data_means, self._means, kept[1], high + 4 * upper, high, upper
-        self._terms = [self._data_means, rows, self._visible, self._means, self.chains]
-        self._scales, self._shifts = [1 / rows, -1 / self.chains], NO_SHIFTS
-        if offsets is not None:
-            self._terms += low, high, 2
-            self._scales.append(-1.0)
-            self._shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
+    def __init__(self, parts: Parts, rule: Rule, rows: int, steps: int) -> None:
+        weight = self._weight = parts.matrix.weight
+        self._sizes, self._rows, self._steps = weight.shape, rows, steps
+        self._copies = parts.matrix.packed(False), parts.matrix.packed(True)
+        self._biases = [bias.data_ptr() for bias in parts.biases]
+        self._buffers = [*(parts.chains or (weight.new_empty(rows, size) for size in weight.shape))]
+        self.visible, self._chains = self._buffers[0], len(self._buffers[0])
+        self._visible, self._hidden = (states.data_ptr() for states in self._buffers)
+        self._data_means, self._means, self._field = (
+            self._buffer(count, weight.shape[1]) for count in (rows, self._chains, max(rows, self._chains))
+        )
+        self._program = Program(partial(self._record, parts, rule), 4)
 
-    def __call__(self, parts: Parts, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
-        up, down = copies = parts.matrix.packed(False), parts.matrix.packed(True)
-        self._sample(parts, copies, batch.data_ptr(), steps, generator)
-        numbers, (weight, lower_bias, upper_bias) = step_numbers(rule), self._steps
-        undecayed = *numbers[:2], 0.0, *numbers[3:]
-        job = (
-            *lower_bias, *undecayed, batch.data_ptr(), *self._lower_side,
-            *upper_bias, *undecayed, *self._upper_side, *parts.sparsity,
-            self.rows, self.chains, parts.offset_rate,
-        )  # fmt: skip
-        _biases_kernel(threads_for((self.rows + self.chains) * sum(self.sizes) // 4), job)
-        targets = up.data_ptr(), down.data_ptr(), is_paired(up), *self.sizes
-        update((*weight, *numbers), [batch.data_ptr(), *self._terms], self._scales, self._shifts, 0, targets)
-        return self.visible
+    def __call__(
+        self, batch: Tensor, rule: Rule, rates: Sequence[float], squeezes: Sequence[float], generator: Generator
+    ) -> None:
+        done = np.arange(len(rates))
+        rate, *_, epsilon = step_numbers(rule._replace(rate=np.array(rates, float), step=rule.step + done))  # type: ignore[arg-type]
+        starts = batch.data_ptr() + done * (batch.nbytes // len(rates))
+        self._program(generator, starts, rate, epsilon, np.array(squeezes, float) if squeezes else rate)
 
-    def _sample(self, parts: Parts, copies: Packed, batch: int, steps: int, generator: Generator) -> None:
+    def _buffer(self, *shape: int) -> int:
+        self._buffers.append(self._weight.new_zeros(shape))
+        return self._buffers[-1].data_ptr()
+
+    def _record(self, parts: Parts, rule: Rule, batch: Any, rate: Slot, epsilon: Slot, squeeze: Slot) -> None:
+        def step_of(parameter: Tensor, moments: Sequence[Tensor]) -> tuple[Any, ...]:
+            numbers = rate, rule.momentum, rule.decay * (parameter.ndim > 1), rule.second_momentum, epsilon
+            return *step_addresses(parameter, moments, rule), *numbers
+
+        if scale := parts.scale:
+            batch = self._run_mixed(parts, scale, batch, step_of(scale.log_scale, scale.moments), squeeze)
+        else:
+            self._run_binary(parts, batch)
+        self._ascend(parts, batch, *map(step_of, (self._weight, *parts.biases), parts.moments))
+
+    def _up(self, lower: Any, rows: int, means: int, *, draws: bool = False) -> None:
+        operands = lower, self._biases[1], 0, self._field if draws else 0, means
+        multiply(self._copies[0], operands, rows, *self._sizes)
+        if draws:
+            draw(self._field, self._hidden, rows * self._sizes[1], None)
+
+    def _down(self, upper: int, rows: int, field: int, means: int = 0) -> None:
+        multiply(self._copies[1], (upper, self._biases[0], 0, field, means), rows, *self._sizes[::-1])
+
+    def _run_binary(self, parts: Parts, batch: Slot) -> None:
         """Find the batch's hidden means, and run the chains."""
-        (lower, upper), (lower_bias, upper_bias), (up, down) = self.sizes, self._biases, copies
-        field = 0 if parts.chains else self._field
-        multiply(up, (batch, upper_bias, 0, field, self._data_means), self.rows, lower, upper)
-        if field:
-            draw(field, self._hidden, self.rows * upper, generator)
-        operands = lower_bias, 0, upper_bias, 0, 0, 0, self._hidden, self._visible, self._hidden, self._means
-        shape, sweeps = (lower, upper, self.chains), steps - parts.ends_on_means
-        sweep(copies, shape, parts.groups, operands, sweeps, generator)
+        self._up(batch, self._rows, self._data_means, draws=not parts.chains)
+        states = self._hidden, self._visible, self._hidden, self._means
+        operands = self._biases[0], 0, self._biases[1], 0, 0, 0, *states
+        shape = self._sizes[0], self._sizes[1], self._chains
+        sweep(self._copies, shape, parts.groups, operands, self._steps - parts.ends_on_means, None)
         if parts.ends_on_means:
-            multiply(down, (self._hidden, lower_bias, 0, 0, self._visible), self.chains, upper, lower)
-            multiply(up, (self._visible, upper_bias, 0, 0, self._means), self.chains, lower, upper)
+            self._down(self._hidden, self._chains, 0, self._visible)
+            self._up(self._visible, self._chains, self._means)
+
+    def _run_mixed(self, parts: Parts, scale: Scale, batch: Slot, step: tuple[Any, ...], squeeze: Slot) -> int:
+        """The same for a layer with real units, and then the step of their scale. Returns the standard rows."""
+        rows, chains, size = self._rows, self._chains, self._sizes[0]
+        standard, field = self._buffer(rows, size), self._buffer(max(rows, chains), size)
+        factors, real, grouped = (self._buffer(size) for _ in range(3))
+        self._buffers[-2].copy_(scale.real)
+        for start, count in parts.groups:
+            self._buffers[-1][start : start + count] = 1
+        threads, own = threads_for(rows * size), (scale.location.data_ptr(), scale.log_scale.data_ptr())
+        standardize_kernel(threads, (batch, standard, *own, real, factors, rows, size))
+        self._up(standard, rows, self._data_means, draws=not parts.chains)
+        for left in reversed(range(self._steps)):
+            self._down(self._hidden, chains, field)
+            draw_mixed((field, self._visible, real, grouped), parts.groups, chains, size, None)
+            self._up(self._visible, chains, 0 if left else self._means, draws=bool(left or parts.chains))
+        self._down(self._data_means, rows, field)
+        limits = scale.lowest.data_ptr(), scale.highest.data_ptr(), squeeze
+        widen_kernel(threads, (*step, standard, field, *limits, rows, size))
+        return standard
+
+    def _ascend(self, parts: Parts, batch: Any, *steps: tuple[Any, ...]) -> None:
+        (lower, upper), rows, chains, (up, down) = self._sizes, self._rows, self._chains, self._copies
+        kept = [offset.data_ptr() for offset in parts.offsets] if parts.offsets else [0, 0]
+        # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
+        low, high = self._buffer(3, lower), self._buffer(3, upper)
+        job = (
+            *steps[1], batch, self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0,
+            *steps[2], self._data_means, self._means, kept[1], high + 4 * upper, high, upper, *parts.sparsity,
+            rows, chains, parts.offset_rate,
+        )  # fmt: skip
+        _biases_kernel(threads_for((rows + chains) * (lower + upper) // 4), job)
+        terms = [batch, self._data_means, rows, self._visible, self._means, chains]
+        scales, shifts = [1 / rows, -1 / chains], NO_SHIFTS
+        if parts.offsets:
+            terms += low, high, 2
+            scales.append(-1.0)
+            shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
+        update(steps[0], terms, scales, shifts, 0, (up.data_ptr(), down.data_ptr(), is_paired(up), lower, upper))

@@ -9,7 +9,10 @@ import ctypes
 import hashlib
 import struct
 import threading
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,36 +20,22 @@ import torch
 from numba import cfunc, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from dbn.kernels import selection
 from dbn.kernels.compiled.vector import I64, WIDTH, inlined, instruction
+from dbn.kernels.threads import Team, available, start_team
 
 _PARALLEL_WORK = 40_000
 """Vector operations below which waking other threads costs more than it saves."""
-_COUNTERS = bytes(128)
-"""Zeros in front of each job, which its threads count up together."""
+COUNTERS = 128
+"""Bytes of zeros in front of each job, which its threads count up together."""
 _KEPT_SCRATCH = 1 << 24
 
 _SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
-def _find_openmp() -> Any:
-    """The GNU entry to the runtime that torch links, which LLVM's and Intel's have too, except on Windows."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if start is not None:
-        start.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-        start.restype = None
-    return start
-
-
-_run_in_parallel = _find_openmp()
-
-
 def threads_for(work: int) -> int:
-    """Torch's thread count, or 1 for little work. Any other count would make OpenMP rebuild its team."""
-    if work < _PARALLEL_WORK or _run_in_parallel is None or selection.forked:
-        return 1
-    return torch.get_num_threads()
+    """All the threads, or 1 for little work. Any other count would make OpenMP rebuild its team."""
+    return 1 if work < _PARALLEL_WORK else available()
 
 
 def padded(size: int) -> int:
@@ -70,13 +59,41 @@ def span_of(task: int, tasks: int, size: int, unit: int) -> tuple[int, int]:
     return first, min((task + 1) * units // tasks * unit, size) - first
 
 
+@dataclass(frozen=True)
+class Slot:
+    """Stands in a recorded job for a number that changes from one round to the next."""
+
+    index: int
+    is_key: bool = False
+
+
+@dataclass
+class Record:
+    """Launches that were written down and not run, with the memory that they point to."""
+
+    launches: list[int] = field(default_factory=list)
+    patches: list[tuple[int, Slot]] = field(default_factory=list)
+    kept: list[Any] = field(default_factory=list)
+    keys: int = 0
+
+    def hold(self, memory: Any, address: int, words: Sequence[Any]) -> None:
+        """Keep the memory, in which these words start at `address`."""
+        self.kept.append(memory)
+        self.patches += [(address + 8 * i, word) for i, word in enumerate(words) if type(word) is Slot]
+
+
+def _blanked(words: Sequence[Any]) -> list[Any]:
+    return [0 if type(word) is Slot else word for word in words]
+
+
 class _Memory(threading.local):
     """What each Python thread needs to launch a kernel."""
 
     def __init__(self) -> None:
         self.job = ctypes.create_string_buffer(1024)
-        self.job_address = ctypes.addressof(self.job) + len(_COUNTERS)
+        self.job_address = ctypes.addressof(self.job) + COUNTERS
         self.scratch = torch.empty(0)
+        self.record: Record | None = None
         with torch.inference_mode(False):
             self.key = torch.empty((), dtype=torch.int64, device="cpu")
 
@@ -84,9 +101,31 @@ class _Memory(threading.local):
 _memory = _Memory()
 
 
-def draw_key(generator: torch.Generator | None) -> int:
+@contextmanager
+def recording() -> Iterator[Record]:
+    """Write this thread's launches down meanwhile. They get scratch memory of their own."""
+    space, _memory.scratch, _memory.record = _memory.scratch, torch.empty(0), Record()
+    try:
+        yield _memory.record
+    finally:
+        _memory.scratch, _memory.record = space, None
+
+
+def draw_key(generator: torch.Generator | None) -> int | Slot:
     """The one draw from torch's generator that keys all the noise of a launch."""
+    if record := _memory.record:
+        record.keys += 1
+        return Slot(record.keys - 1, is_key=True)
     return int(_memory.key.random_(generator=generator).item())
+
+
+def table(kind: str, words: Sequence[Any]) -> array:
+    """An array of 8-byte words for a job to point to."""
+    if not _memory.record:
+        return array(kind, words)
+    made = array(kind, _blanked(words))
+    _memory.record.hold(made, made.buffer_info()[0], words)
+    return made
 
 
 def scratch(floats: int) -> torch.Tensor:
@@ -96,6 +135,8 @@ def scratch(floats: int) -> torch.Tensor:
         space = torch.empty(floats, dtype=torch.float32, device="cpu")
         if floats <= _KEPT_SCRATCH:
             _memory.scratch = space
+        if _memory.record:
+            _memory.record.kept.append(space)
     return space
 
 
@@ -131,7 +172,7 @@ class Kernel:
     def __init__(self, job: Any, function: Callable[[Any], None]) -> None:
         kind, layout = _describe(job)
         self._signature = types.void(types.CPointer(kind))
-        self._write = struct.Struct(f"{len(_COUNTERS)}x{layout}").pack_into
+        self._write = struct.Struct(f"{COUNTERS}x{layout}").pack_into
         # Numba's cache notices edits to the function's own file only, but it files code under this name.
         function.__qualname__ += f"_{_DIGEST}"
         self._function = function
@@ -151,8 +192,15 @@ class Kernel:
     def __call__(self, threads: int, job: tuple[Any, ...]) -> None:
         if self._run is None:
             self._compile()
+        if record := _memory.record:
+            memory = ctypes.create_string_buffer(len(_memory.job))
+            self._write(memory, 0, *_blanked(job))
+            record.hold(memory, address := ctypes.addressof(memory) + COUNTERS, job)
+            record.launches += self._compiled.address, address, threads
+            return
         self._write(_memory.job, 0, *job)
         if threads == 1:
             self._run(_memory.job_address)
-        else:
-            _run_in_parallel(self._compiled.address, _memory.job_address, threads, 0)
+            return
+        with Team(threads) as size:
+            start_team()(self._compiled.address, _memory.job_address, size, 0)

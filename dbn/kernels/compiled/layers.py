@@ -10,7 +10,6 @@ from dbn.kernels.compiled.launch import whole_tiles
 from dbn.kernels.compiled.pairs import HALF, HAS_PAIRS, lanes_for, pair_along
 from dbn.kernels.compiled.rows import BUNDLE, UNLISTED, Lists, add_dense, add_listed, list_rows
 from dbn.kernels.compiled.vector import (
-    HAS_WIDE_REGISTERS,
     WIDTH,
     Floats,
     Longs,
@@ -103,7 +102,7 @@ def listen(layer: Layer, other: Layer, packed: Floats, lists: Lists, chain: int,
     """
     sums = at(layer.sums, (tile * layer.chains + chain) * WIDTH)
     weights = at(packed, tile * other.tiles * WIDTH * WIDTH >> lists.paired)
-    if not HAS_WIDE_REGISTERS or lists.counts[chain] != UNLISTED:
+    if lists.counts[chain] != UNLISTED:
         before = load(sums, 0) if other.changes_only[chain] else full(0.0)
         store(sums, 0, add_listed(before, weights, lists, chain))
     elif chain % BUNDLE == 0:

@@ -26,7 +26,7 @@ from dbn.kernels.compiled.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along
 from dbn.kernels.compiled.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
 from dbn.kernels.compiled.vector import (
     BLOCK,
-    HAS_WIDE_REGISTERS,
+    HAS_AVX2,
     WIDTH,
     Floats,
     at,
@@ -144,8 +144,8 @@ def is_paired(packed: Tensor) -> bool:
 
 
 def is_faster_than_torch(inputs: Tensor) -> bool:
-    """Without wide registers, only sparse inputs are. The first rows stand for the rest."""
-    if HAS_WIDE_REGISTERS:
+    """Without AVX2, only sparse inputs are. The first rows stand for the rest."""
+    if HAS_AVX2:
         return True
     sample = inputs[:8]
     return int(torch.count_nonzero(sample)) < DENSE * sample.numel()
@@ -223,7 +223,7 @@ def _plan(rows: int, depth: int, threads: int) -> tuple[int, int]:
     return tasks, BUNDLE * WIDTH + lists_size(-(-bundles // tasks) * BUNDLE, padded(depth))
 
 
-def multiply(packed: Tensor, operands: tuple[int, ...], rows: int, depth: int, columns: int) -> None:
+def multiply(packed: Tensor, operands: tuple[Any, ...], rows: int, depth: int, columns: int) -> None:
     """`product` on addresses. The operands are the job from `inputs` to `means`."""
     threads = threads_for(rows * depth * columns // WIDTH)
     tasks, each = _plan(rows, depth, threads)

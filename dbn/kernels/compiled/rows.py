@@ -6,9 +6,15 @@ A sparse input is a list of (index, value), and its product is the sum of the ti
 
 from typing import Any, NamedTuple
 
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
 from dbn.kernels.compiled.pairs import HAS_PAIRS, fma_pairs, occupied
 from dbn.kernels.compiled.vector import (
     BLOCK,
+    F32,
+    I64,
     HAS_WIDE_REGISTERS,
     WIDTH,
     Floats,
@@ -17,13 +23,16 @@ from dbn.kernels.compiled.vector import (
     append,
     as_ints,
     at,
+    call,
     count_bits,
     fma,
     full,
     inlined,
+    instruction,
     load,
     load_some,
     routine,
+    splat,
     store,
 )
 
@@ -94,7 +103,31 @@ def _dense_adder(multiply_add: Any) -> Any:
     return routine(add)
 
 
-_add_dense_floats, _add_dense_pairs = _dense_adder(fma), _dense_adder(fma_pairs)
+@instruction(types.void, None, None, None, types.int64, types.int64)
+def _add_in_strips(builder: Any, sums: Any, tile: Any, inputs: Any, stride: Any, depth: Any) -> None:
+    """The same, BLOCK columns at a time, which is what fits in narrow registers."""
+    line = ir.VectorType(F32, BLOCK)
+    held = [cgutils.alloca_once(builder, line) for _ in range(BUNDLE)]
+
+    def strip_of(pointer: Any, row: Any) -> Any:
+        place = builder.add(builder.mul(row, I64(WIDTH)), builder.mul(strip.index, I64(BLOCK)))
+        return builder.bitcast(builder.gep(pointer, [place]), line.as_pointer())
+
+    with cgutils.for_range(builder, I64(WIDTH // BLOCK)) as strip:
+        for i, own in enumerate(held):
+            builder.store(builder.load(strip_of(sums, I64(i)), align=4), own)
+        with cgutils.for_range(builder, depth) as unit:
+            weights = builder.load(strip_of(tile, unit.index), align=4)
+            for i, own in enumerate(held):
+                value = builder.load(builder.gep(inputs, [builder.add(unit.index, builder.mul(stride, I64(i)))]))
+                factors = splat(builder, value, BLOCK), weights
+                builder.store(call(builder, "llvm.fmuladd.v16f32", line, *factors, builder.load(own)), own)
+        for i, own in enumerate(held):
+            builder.store(builder.load(own), strip_of(sums, I64(i)), align=4)
+
+
+_add_dense_floats = _dense_adder(fma) if HAS_WIDE_REGISTERS else _add_in_strips
+_add_dense_pairs = _dense_adder(fma_pairs)
 
 
 @inlined
@@ -118,7 +151,7 @@ def list_rows(lists: Lists, inputs: Floats, stride: int, rows: int, depth: int) 
     """
     for first in range(0, rows, BUNDLE):
         last, active = min(first + BUNDLE, rows), 0
-        if HAS_WIDE_REGISTERS and last == first + BUNDLE:
+        if last == first + BUNDLE:
             for row in range(first, last):
                 for start in range(0, depth, WIDTH):
                     active += count_bits(occupied(load_some(inputs, row * stride + start, depth - start)))
@@ -138,7 +171,7 @@ def multiply_bundle(
     out: Floats, tile: Floats, lists: Lists, inputs: Floats, stride: int, first: int, rows: int, depth: int
 ) -> None:
     """Write the products of up to BUNDLE rows, from row `first`, to `out`."""
-    if HAS_WIDE_REGISTERS and lists.counts[first] == UNLISTED:
+    if lists.counts[first] == UNLISTED:
         for i in range(BUNDLE):
             store(out, i * WIDTH, 0.0)
         add_dense(out, tile, at(inputs, first * stride), stride, depth, lists.paired)

@@ -1,7 +1,5 @@
 """Gradient ascent in one pass: build the gradient, apply the rule, and renew the packed copies."""
 
-import math
-from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,6 +14,7 @@ from dbn.kernels.compiled.launch import (
     padded,
     scratch,
     span_of,
+    table,
     tasks_for,
     threads_for,
     whole_tiles,
@@ -70,13 +69,14 @@ def step_addresses(parameter: Tensor, moments: Sequence[Tensor], rule: Rule) -> 
     return parameter.data_ptr(), moments[0].data_ptr(), moments[1].data_ptr() if rule.adam else 0
 
 
-def step_numbers(rule: Rule) -> tuple[float, ...]:
-    """The rest of a Step. Adam's two bias corrections go into the rate and epsilon."""
+def step_numbers(rule: Rule) -> tuple[Any, ...]:
+    """The rest of a Step. Adam's two bias corrections go into the rate and epsilon.
+
+    A rule with arrays of rates and steps gives arrays of those two.
+    """
     adam, rate, momentum, decay, step, second_momentum, epsilon, _ = rule
-    if adam:
-        root = math.sqrt(1 - second_momentum**step)
-        rate, epsilon = rate * root / (1 - momentum**step), epsilon * root
-    return rate, momentum, decay, second_momentum, epsilon
+    root = (1 - second_momentum**step) ** 0.5
+    return rate * root / (1 - momentum**step) if adam else rate, momentum, decay, second_momentum, epsilon * root
 
 
 @inlined
@@ -289,19 +289,19 @@ def _plan(rows: int, columns: int, depth: int, threads: int) -> tuple[int, int, 
 
 def update(
     step: tuple[float, ...],
-    table: Sequence[int],
+    factors: Sequence[Any],
     scales: Sequence[float],
     shifts: tuple[int, ...],
     gradient: int,
     copies: tuple[int, ...],
 ) -> None:
     """`ascend_matrix` on addresses: the fields of a Step, of the terms, of the shifts and of Copies."""
-    (paired, rows, columns), addresses, factors = copies[2:], array("q", table), array("d", scales)
-    depth = sum([(cases + paired) >> paired for cases in table[2::3]])
+    (paired, rows, columns), addresses, weights = copies[2:], table("q", factors), table("d", scales)
+    depth = sum([(cases + paired) >> paired for cases in factors[2::3]])
     threads = threads_for(rows * columns * (depth + 16) // WIDTH)
     tasks, each, shared = _plan(rows, columns, depth, threads)
     space = scratch(threads * each + shared)
-    terms = addresses.buffer_info()[0], factors.buffer_info()[0], len(scales), depth
+    terms = addresses.buffer_info()[0], weights.buffer_info()[0], len(scales), depth
     start = space.data_ptr()
     job = *step, *terms, *shifts, gradient, *copies, tasks, each, start, start + 4 * threads * each
     _update_kernel(threads, job)
@@ -318,7 +318,7 @@ def ascend_matrix(
 ) -> tuple[Tensor, Tensor] | None:
     """`WeightMatrix.ascend` on contiguous tensors. The copies are of the weight and its transpose."""
     rows, columns = weight.shape
-    table: list[int] = []
+    factors: list[int] = []
     scales, alive, dense = [], [], 0
     if isinstance(gradient, Tensor):
         gradient = gradient.contiguous()
@@ -327,7 +327,7 @@ def ascend_matrix(
         for lower, upper, scale in gradient:
             lower, upper = lower.contiguous(), upper.contiguous()
             alive.append((lower, upper))
-            table += lower.data_ptr(), upper.data_ptr(), lower.shape[0]
+            factors += lower.data_ptr(), upper.data_ptr(), lower.shape[0]
             scales.append(scale)
     result, shifts = None, NO_SHIFTS
     if offsets is not None:
@@ -336,5 +336,5 @@ def ascend_matrix(
         shifts = lower.data_ptr(), upper.data_ptr(), result[0].data_ptr(), result[1].data_ptr(), 0, 0
     addresses = (0 if copy is None else copy.data_ptr() for copy in copies)
     step = *step_addresses(weight, moments, rule), *step_numbers(rule)
-    update(step, table, scales, shifts, dense, (*addresses, paired, rows, columns))
+    update(step, factors, scales, shifts, dense, (*addresses, paired, rows, columns))
     return result

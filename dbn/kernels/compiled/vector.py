@@ -22,6 +22,7 @@ BLOCK = 16
 
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HAS_WIDE_REGISTERS = "+avx512f" in FEATURES
+HAS_AVX2 = "+avx2" in FEATURES
 _HAS_MASKED_MOVES = "+avx" in FEATURES
 
 Vector = Any

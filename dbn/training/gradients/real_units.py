@@ -31,16 +31,19 @@ class Deviation:
         self.squeezes = squeezes and has_few_real_units(layer)
         self.settles_at = _SQUEEZED_UNTIL if self.squeezes else 0.0
 
-    def limit(self, progress: float) -> None:
+    def squeeze(self, progress: float) -> float:
         """Early on, the noise stays well below the data's spread, so that the hidden units must explain it.
 
         Otherwise uncorrelated clusters, such as the corners of a square, leave training on a plateau:
-        one broad Gaussian with no weights.
+        one broad Gaussian with no weights. This is what is added to the highest log scale.
         """
+        is_squeezed = self.squeezes and progress < _SQUEEZED_UNTIL
+        return math.log(_SQUEEZED_TO) * min(1, progress / _SQUEEZED_BY) if is_squeezed else 0.0
+
+    def limit(self, progress: float) -> None:
         self.layer.log_scale.clamp_(self.lowest, self.highest)
-        if self.squeezes and progress < _SQUEEZED_UNTIL:
-            ceiling = self.highest + math.log(_SQUEEZED_TO) * min(1, progress / _SQUEEZED_BY)
-            self.layer.log_scale.clamp_(max=ceiling.maximum(self.lowest))
+        if squeeze := self.squeeze(progress):
+            self.layer.log_scale.clamp_(max=(self.highest + squeeze).maximum(self.lowest))
 
 
 def keep_normalizable(rbm: RBM, offsets: dict[str, Tensor] | None = None) -> None:

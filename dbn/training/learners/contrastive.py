@@ -1,6 +1,6 @@
 """The one contrastive update: the data's statistics less the model's, which any sampler supplies."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from dbn.training.gradients.labels import label_gradient
 from dbn.training.gradients.real_units import keep_normalizable
 from dbn.training.learners.base import LayerRole, Learner
 from dbn.training.optimizer import Optimizer
-from dbn.training.plan import or_auto
+from dbn.training.plan import or_auto, scheduled
 from dbn.units import Units, are_binary
 
 _GAP_MEAN_FIELD_STEPS = _GAP_GIBBS_STEPS = 3
@@ -147,12 +147,15 @@ class Contrastive(Learner):
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Tensor:
         """Make one update, and return the chains' visible states as standard values."""
-        visible, may_fuse = self.completed(batch, generator), self.may_fuse and batch.weight is None
-        if may_fuse and (fused := self._fused or self._fuse(visible, optimizer)):
-            if (states := fused(visible, self.gibbs_steps, optimizer.weight_rule, generator)) is not None:
+        is_whole = not (batch.has_gaps or batch.has_unlabelled)
+        visible = None if is_whole else self.completed(batch, generator)
+        if self.may_fuse and batch.weight is None and (self._fused or self._fuse(batch.visible, optimizer)):
+            rows = batch.visible if visible is None else self.model.visible.restore(visible)
+            states = self._run_fused(rows, optimizer, generator, (), [self.progress])
+            self.takes_groups = is_whole and states is not None
+            if states is not None:
                 return states
-            # The separate kernels replace the chains' tensors.
-            self._fused = None
+        visible = self.completed(batch, generator) if visible is None else visible
         data = self.data_state(visible, batch)
         chains, weight = self.model_state(data, batch, generator)
         sides = Statistics(self.layers(data), batch.weight), Statistics(self.layers(chains), weight)
@@ -174,6 +177,37 @@ class Contrastive(Learner):
             keep_normalizable(self.model, offsets)
         return chains["visible"]
 
+    def steps(
+        self,
+        batch: Batch,
+        optimizer: Optimizer,
+        generator: Generator,
+        rates: Sequence[float],
+        progress: Sequence[float],
+    ) -> int:
+        count, sweeps = len(rates), self.gibbs_steps
+        if not isinstance(schedule := self.settings.gibbs_steps, int):
+            count = next((k for k, share in enumerate(progress) if scheduled(schedule, share) != sweeps), count)
+        rows = batch.visible[: len(batch.values) // len(rates) * count]
+        states = self._run_fused(rows, optimizer, generator, rates[:count], progress[:count])
+        return 0 if states is None else count
+
+    def _run_fused(
+        self,
+        rows: Tensor,
+        optimizer: Optimizer,
+        generator: Generator,
+        rates: Sequence[float],
+        progress: Sequence[float],
+    ) -> Tensor | None:
+        assert self._fused
+        squeezes = [*map(self.deviation.squeeze, progress)] if self.deviation else ()
+        states = self._fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes)
+        if states is None:
+            # The separate kernels replace the chains' tensors.
+            self._fused, self.takes_groups = None, False
+        return states
+
     def _widening(self, visible: Tensor, data: State, batch: Batch, generator: Generator) -> Tensor:
         """The gradient of the visible scale. log Z does not depend on that, so it needs no chains."""
         field = self.machine.visible_field(data["hidden_mean"])[:, : visible.shape[1]]
@@ -185,19 +219,25 @@ class Contrastive(Learner):
     def _fuse(self, rows: Tensor, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
         """The same update in fewer calls, once the first has made the chains and the offsets."""
         machine, persists = self.machine, self.sampler.is_persistent
-        if machine.kernel_groups is None or optimizer.ranks.size > 1:
+        layer, deviation, scale = self.model.visible, self.deviation, None
+        if deviation:
+            learned = layer.log_scale, deviation.lowest, deviation.highest, optimizer.moments_of(layer.log_scale)
+            scale = kernels.Scale(layer.real_mask, layer.location, *learned)
+        groups = machine.mixed_groups if scale else machine.kernel_groups
+        if groups is None or optimizer.ranks.size > 1:
             self.may_fuse = False
         elif not (persists and self._count_to_start(rows)) and (self.state or not self.settings.centered):
             self._fused = kernels.ContrastiveStep(
                 machine.coupling,
                 self.biases,
                 [optimizer.moments_of(parameter) for parameter in (machine.weight, *self.biases)],
-                machine.kernel_groups,
+                groups,
                 chains=[self.chains["visible"], self.chains["hidden"]] if persists else None,
                 offsets=[self.state["offset0"], self.state["offset1"]] if self.settings.centered else None,
                 offset_rate=OFFSET_RATE,
                 sparsity=self.sparsity or (0.0, 0.0),
                 ends_on_means=self.sampler.is_grey and not persists,
+                scale=scale,
             )
         return self._fused
 

@@ -1,0 +1,91 @@
+"""Launches that are recorded once and then run many times in one compiled call, with no Python between."""
+
+from array import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+
+from dbn.kernels import threads
+from dbn.kernels.compiled.launch import COUNTERS, Kernel, Slot, recording
+from dbn.kernels.compiled.vector import I32, I64, Longs, as_longs, floats_at, instruction
+
+MOST_ROUNDS = 256
+
+
+@instruction(types.void, types.int64, types.int64)
+def _call(builder: Any, function: Any, job: Any) -> None:
+    builder.call(builder.inttoptr(function, ir.FunctionType(ir.VoidType(), [I64]).as_pointer()), [job])
+
+
+@instruction(types.void, types.int64, types.int64, types.int64, types.int32)
+def _call_in_team(builder: Any, start: Any, function: Any, job: Any, size: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [I64, I64, I32, I32])
+    builder.call(builder.inttoptr(start, kind.as_pointer()), [function, job, size, I32(0)])
+
+
+class _Rounds(NamedTuple):
+    launches: Longs
+    """A function, its job and its threads, for each."""
+    launch_count: int
+    patches: Longs
+    """Where a slot lies, where its first value does, and the words from one value to the next."""
+    patch_count: int
+    start_team: int
+    rounds: int
+    threads: int
+
+
+def _run(launch: Any) -> None:
+    job = launch[0]
+    for done in range(job.rounds):
+        for i in range(0, 3 * job.patch_count, 3):
+            values = as_longs(floats_at(job.patches[i + 1]))
+            as_longs(floats_at(job.patches[i]))[0] = values[done * job.patches[i + 2]]
+        for i in range(0, 3 * job.launch_count, 3):
+            function, own, team = job.launches[i], job.launches[i + 1], min(job.launches[i + 2], job.threads)
+            counters = as_longs(floats_at(own - COUNTERS))
+            for word in range(COUNTERS // 8):
+                counters[word] = 0
+            if team > 1:
+                _call_in_team(job.start_team, function, own, team)
+            else:
+                _call(function, own)
+
+
+_rounds_kernel = Kernel(_Rounds, _run)
+
+
+class Program:
+    """The launches that `work` makes. It is given slots, to put in jobs for what changes between rounds.
+
+    Each round gets new keys for its noise: those that the launches would draw, one after another.
+    """
+
+    def __init__(self, work: Callable[..., None], slots: int) -> None:
+        with recording() as self._record, torch.inference_mode(False):
+            work(*map(Slot, range(slots)))
+            self._keys = torch.empty(MOST_ROUNDS, self._record.keys, dtype=torch.int64, device="cpu")
+        self._words = np.empty((slots, MOST_ROUNDS), np.int64)
+        self._launches, self._patches = array("q", self._record.launches), array("q")
+        for address, slot in self._record.patches:
+            if slot.is_key:
+                self._patches.extend((address, self._keys.data_ptr() + 8 * slot.index, self._record.keys))
+            else:
+                self._patches.extend((address, self._words[slot.index].ctypes.data, 1))
+        self._threads = max(self._launches[2::3])
+        tables = self._launches.buffer_info(), self._patches.buffer_info()
+        self._job = tables[0][0], tables[0][1] // 3, tables[1][0], tables[1][1] // 3, threads.team_address()
+
+    def __call__(self, generator: torch.Generator, *values: np.ndarray) -> None:
+        """Run a round for each entry of `values`, which has an int64 or a float64 array for each slot."""
+        for first in range(0, len(values[0]), MOST_ROUNDS):
+            rounds = min(MOST_ROUNDS, len(values[0]) - first)
+            for words, own in zip(self._words, values, strict=True):
+                words[:rounds] = own[first : first + rounds].view(np.int64)
+            self._keys[:rounds].random_(generator=generator)
+            with threads.Team(self._threads) as size:
+                _rounds_kernel(1, (*self._job, rounds, size))
