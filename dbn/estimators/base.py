@@ -20,6 +20,7 @@ from dbn.data.single import row_as_table
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.checks.health import unit_health
+from dbn.kernels import sharing_cores
 from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.fitted.rows import Fitted
@@ -135,6 +136,7 @@ class DBNEstimator(BaseEstimator):
                 yield warning
 
     @plain_modes()
+    @sharing_cores()
     def _fit(
         self,
         dataset: Dataset,

@@ -6,15 +6,18 @@ The two draw from the same distributions, but not the same numbers.
 
 from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
-from dbn.kernels.parts import Scale
+from dbn.kernels.networks import NetworkStep
+from dbn.kernels.parts import NetworkLayer, Scale
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
 from dbn.kernels.selection import training_precision, use
-from dbn.kernels.threads import kernels_only
+from dbn.kernels.threads import one_thread, sharing_cores
 from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
     "ContrastiveStep",
+    "NetworkLayer",
+    "NetworkStep",
     "Outer",
     "ReplayedUpdates",
     "Rule",
@@ -25,8 +28,9 @@ __all__ = [
     "bernoulli",
     "can_capture",
     "gibbs",
-    "kernels_only",
+    "one_thread",
     "outer_sum",
+    "sharing_cores",
     "training_precision",
     "use",
 ]

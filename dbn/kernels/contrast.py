@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 from torch import Generator, Tensor
 
-from dbn.kernels.parts import Parts
+from dbn.kernels.parts import Parts, Plans, all_fit
 from dbn.kernels.rules import Rule
 from dbn.kernels.sampling import check_groups
 from dbn.kernels.selection import MOST_UNITS, can_compile, compiled
@@ -22,8 +21,7 @@ class ContrastiveStep(Parts):
     and it has no state of its own, so a new one goes on exactly as an old one would.
     """
 
-    _plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    _places: list[Any] = field(default_factory=list, init=False, repr=False)
+    _plans: Plans = field(default_factory=Plans, init=False, repr=False)
 
     def __call__(
         self,
@@ -48,41 +46,32 @@ class ContrastiveStep(Parts):
             return None
         written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
         written += (scale.log_scale, *scale.moments) if scale else ()
-        tensors = [matrix.weight, matrix.packed(False), matrix.packed(True), *written, *(scale or ())[:-1]]
-        if (places := [*map(Tensor.data_ptr, tensors), matrix.weight.shape]) != self._places:
-            # Plans hold addresses. Holding the memory too keeps a new tensor from taking one of them.
-            self._plans, self._places, self._memory = {}, places, [tensor.detach() for tensor in tensors]
+        copies = matrix.packed(False), matrix.packed(True)
+        plans = self._plans.on([matrix.weight, *copies, *written, *(scale or ())[:-1]])
         key = rows, batch.shape[1:], steps, rule._replace(rate=0.0, step=0)
-        if key not in self._plans:
-            fits = self._fits(batch[:rows], rule)
-            self._plans[key] = compiled().Contrast(self, rule, rows, steps) if fits else None
-        if (plan := self._plans[key]) is None:
+        if key not in plans:
+            plans[key] = (
+                compiled().Contrast(self, rule, rows, steps) if self._fits(batch[:rows], rule) else None
+            )
+        if (plan := plans[key]) is None:
             return None
         plan(batch.contiguous(), rule, rates, squeezes, generator)
         matrix.mark_written(written)
         return plan.visible
 
     def _fits(self, batch: Tensor, rule: Rule) -> bool:
-        """Compiled code reads raw memory, so every shape is checked here, once."""
         weight, rows = self.matrix.weight, len(batch)
         (lower, upper), parameters = weight.shape, [weight, *self.biases]
         check_groups(self.groups, lower)
         count = len(self.chains[0]) if self.chains else rows
         layers = [(lower,), (upper,)]
         expected = [
-            (self.biases, layers),
+            (parameters, [weight.shape, *layers]),
             (self.offsets or self.biases, layers),
             *([(self.chains, [(count, lower), (count, upper)])] if self.chains else []),
             *((own, [p.shape] * (1 + rule.adam)) for p, own in zip(parameters, self.moments, strict=True)),
         ]
         if scale := self.scale:
             expected.append(([*scale[1:-1], *scale.moments], [(lower,)] * (5 + rule.adam)))
-        tensors = [weight, *chain.from_iterable(given for given, _ in expected)]
-        return (
-            batch.shape == (rows, lower)
-            and rows + count <= MOST_CASES
-            and lower + upper < MOST_UNITS
-            and all([tensor.shape for tensor in given] == shapes for given, shapes in expected)
-            and all(tensor.is_contiguous() for tensor in tensors)
-            and can_compile(*tensors)
-        )
+        is_small = rows + count <= MOST_CASES and lower + upper < MOST_UNITS
+        return batch.shape == (rows, lower) and is_small and all_fit(expected)

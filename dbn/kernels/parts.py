@@ -1,12 +1,13 @@
-"""The tensors and settings of a whole update of CD or PCD."""
+"""The tensors and settings of whole updates, and the plans that are compiled for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from dbn.kernels.reference import Groups
+from dbn.kernels.selection import can_compile
 from dbn.kernels.weights import WeightMatrix
 
 
@@ -24,6 +25,8 @@ class Scale(NamedTuple):
 
 @dataclass
 class Parts:
+    """Of CD or PCD."""
+
     matrix: WeightMatrix
     biases: Sequence[Tensor]
     moments: Sequence[Sequence[Tensor]]
@@ -39,3 +42,54 @@ class Parts:
     ends_on_means: bool = False
     """Whether the last sweep takes the means of the lower units in place of a draw."""
     scale: Scale | None = None
+
+
+class NetworkLayer(NamedTuple):
+    """It takes its inputs less `centre`. The matrix is (outputs, inputs)."""
+
+    matrix: WeightMatrix
+    bias: Tensor
+    centre: Tensor
+    moments: Sequence[Sequence[Tensor]]
+    """Of the weight and of the bias."""
+
+
+@dataclass
+class NetworkParts:
+    """Sigmoid layers and a linear head, with one of `class_weights` and `variance`."""
+
+    layers: Sequence[NetworkLayer]
+    gain: float
+    """The factor of the centred inputs."""
+    class_weights: Tensor | None = None
+    """For a loss that is the cross-entropy of a softmax."""
+    variance: Tensor | None = None
+    """For a Gaussian loss: the running mean of the squared errors."""
+    variance_rule: tuple[float, float] = (0.0, 0.0)
+    """The rate of that mean, and the least variance that the loss takes."""
+    selection: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """(power, least, decay): an input's weights decay by decay · (typical norm / (least + their norm))^power."""
+
+
+class Plans:
+    """Compiled plans hold addresses, so they last only while their tensors stay in place."""
+
+    def __init__(self) -> None:
+        self._places: list[Any] = []
+
+    def on(self, tensors: Sequence[Tensor]) -> dict[Any, Any]:
+        if (places := [*map(Tensor.data_ptr, tensors), tensors[0].shape]) != self._places:
+            # Holding the memory keeps a new tensor from taking one of the addresses.
+            self._places, self._memory = places, [tensor.detach() for tensor in tensors]
+            self._plans: dict[Any, Any] = {}
+        return self._plans
+
+
+def all_fit(expected: Sequence[tuple[Sequence[Tensor], Sequence[Any]]]) -> bool:
+    """Compiled code reads raw memory, so each list of tensors must have just the shapes beside it."""
+    return all(
+        [tensor.shape for tensor in given] == shapes
+        and all(map(Tensor.is_contiguous, given))
+        and can_compile(*given)
+        for given, shapes in expected
+    )

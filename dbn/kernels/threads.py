@@ -1,117 +1,148 @@
-"""How many threads pay. OpenMP's spin while they wait, so one that has lost its core stalls all the others."""
+"""Sharing the cores. OpenMP's threads spin while they wait, so one that has lost its core stalls the others.
+
+Torch's results depend on its thread count, so that count never follows the load. Only the way of waiting
+does, and the threads of the compiled kernels, whose results are the same on any number.
+"""
 
 import ctypes
+import math
+import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from dbn.kernels import selection
 
-_WINDOW = 0.02
-"""Seconds of work in a team after which it is judged."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
-"""Seconds until a team that was cut tries all its threads again. Each failure doubles them."""
+_TASKS = Path("/proc/self/task")
+_GLANCE = 0.015
+"""Seconds between two looks at the load while the cores are free."""
+_CROWDED = 0.25
+"""How many threads wait for a core, on average, when the cores count as busy."""
+_LEAST_PAUSE, _MOST_PAUSE = 0.05, 2.0
+"""The same while they are busy. It doubles each time that they are found so."""
 
 
 @cache
-def _function(name: str, *arguments: Any) -> Any:
-    """From the libraries that torch links. LLVM's and Intel's OpenMP have GNU's entries, but not on Windows."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
-    if function is not None:
-        function.argtypes = arguments
-    return function
+def _library() -> Any:
+    """Torch's OpenMP runtime. LLVM's and Intel's have GNU's entry too, except on Windows."""
+    library = ctypes.CDLL(torch._C.__file__)
+    if not hasattr(library, "GOMP_parallel"):
+        return None
+    library.GOMP_parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    library.GOMP_parallel.restype = None
+    return library
 
 
-def start_team() -> Any:
-    """OpenMP's call that runs (function, argument, threads, 0), or None if there is none to use."""
-    pointer, count = ctypes.c_void_p, ctypes.c_uint
-    return None if selection.forked else _function("GOMP_parallel", pointer, pointer, count, count)
+def run_in_team(function: Any, argument: int, size: int) -> None:
+    _library().GOMP_parallel(function, argument, size, 0)
 
 
 def team_address() -> int:
-    return ctypes.cast(start_team(), ctypes.c_void_p).value or 0
-
-
-class _Share(threading.local):
-    """What one Python thread has learned of the cores."""
-
-    def __init__(self) -> None:
-        self.lent = 0
-        """Torch's thread count, while only the kernels may use it."""
-        self.most, self.until, self.pause = 1, 0.0, _FIRST_PAUSE
-        self.wall = self.busy = self.preemptions = 0.0
-
-    def judge(self, size: int) -> None:
-        cores = self.busy / self.wall
-        # Threads that only sleep for lack of work are not preempted.
-        if self.preemptions > 1 and cores < 0.9 * size - 0.15:
-            self.most, self.until = max(1, int(0.9 * cores)), time.perf_counter() + self.pause
-            self.pause = min(2 * self.pause, _LONGEST_PAUSE)
-        else:
-            self.pause = max(0.9 * self.pause, _FIRST_PAUSE)
-        self.wall = self.busy = self.preemptions = 0.0
-
-
-_share = _Share()
+    """That of the C function behind `run_in_team`, or 0."""
+    return (_library() and ctypes.cast(_library().GOMP_parallel, ctypes.c_void_p).value) or 0
 
 
 def available() -> int:
-    """The threads that the user allows."""
-    return (_share.lent or torch.get_num_threads()) if start_team() else 1
+    return 1 if selection.forked or _library() is None else torch.get_num_threads()
 
 
-def _usage() -> tuple[float, float, int]:
-    import resource  # Windows has neither this nor teams.
-
-    return time.perf_counter(), time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-
-
-class Team:
-    """Gives the threads to use for some work, and fewer for a while if they did not all get a core."""
-
-    def __init__(self, wanted: int) -> None:
-        self._size = min(wanted, available())
-        if self._size > 1 and time.perf_counter() < _share.until:
-            self._size = min(self._size, _share.most)
-
-    def __enter__(self) -> int:
-        if self._size > 1:
-            self._before = _usage()
-        return self._size
-
-    def __exit__(self, *_: object) -> None:
-        if self._size > 1:
-            after = _usage()
-            _share.wall += after[0] - self._before[0]
-            _share.busy += after[1] - self._before[1]
-            _share.preemptions += after[2] - self._before[2]
-            if _share.wall > _WINDOW:
-                _share.judge(self._size)
+def _seconds_waited() -> float:
+    """How long this process's threads have stood ready to run without a core."""
+    total = 0
+    for task in os.listdir(_TASKS):
+        with suppress(OSError, IndexError), open(f"{_TASKS}/{task}/schedstat", "rb", buffering=0) as file:
+            total += int(file.read(100).split()[1])
+    return total / 1e9
 
 
 @contextmanager
-def kernels_only() -> Iterator[None]:
-    """Meanwhile torch's own operations stay in this thread, and only the compiled kernels use others.
+def _no_spinning(count: int) -> Iterator[None]:
+    """GNU's OpenMP stops spinning while it has more threads than there are cores, so this adds idle ones."""
+    release = threading.Event()
 
-    Torch's results depend on its thread count, so that count must never follow the load, as theirs does.
-    Unlike `torch.set_num_threads`, this touches no other thread.
-    """
-    count, set_openmp = torch.get_num_threads(), _function("omp_set_num_threads", ctypes.c_int)
-    if count == 1 or not set_openmp or not start_team():
-        yield
-        return
-    set_mkl = _function("MKL_Set_Num_Threads_Local", ctypes.c_int) or int
-    former = set_mkl(1)
-    set_openmp(1)
-    _share.lent = count
+    def hold() -> None:
+        run_in_team(_library().omp_get_thread_num, 0, 2 + max(0, len(os.sched_getaffinity(0)) - count))
+        release.wait()
+
+    holder = threading.Thread(target=hold, name="dbn-idle", daemon=True)
+    holder.start()
     try:
         yield
     finally:
-        _share.lent = 0
-        set_openmp(count)
+        release.set()
+        holder.join()
+
+
+class _Watcher(threading.Thread):
+    def __init__(self, count: int) -> None:
+        super().__init__(name="dbn-load", daemon=True)
+        self.count = self.useful = count
+        self.stop = threading.Event()
+
+    def run(self) -> None:
+        pause, then, waited = _LEAST_PAUSE, time.monotonic(), _seconds_waited()
+        with ExitStack() as crowd:
+            while not self.stop.wait(_GLANCE if self.useful == self.count else pause):
+                now, before, waited = time.monotonic(), waited, _seconds_waited()
+                waiting, then = (waited - before) / (now - then), now
+                if waiting < _CROWDED:
+                    self.useful, pause = self.count, max(0.9 * pause, _LEAST_PAUSE)
+                    crowd.close()
+                    continue
+                if self.useful == self.count:
+                    crowd.enter_context(_no_spinning(self.count))
+                self.useful = max(1, min(self.useful, self.count - math.ceil(2 * waiting)))
+                pause = min(2 * pause, _MOST_PAUSE)
+
+
+_watcher: ContextVar[_Watcher | None] = ContextVar("watcher", default=None)
+
+
+def useful(wanted: int) -> int:
+    """How many of so many threads would now get a core."""
+    watcher = _watcher.get()
+    return min(wanted, available(), watcher.useful if watcher else wanted)
+
+
+@contextmanager
+def sharing_cores() -> Iterator[None]:
+    """Give way to other programs meanwhile, on Linux. No result changes. It also serves as a decorator."""
+    if _watcher.get() or (count := available()) == 1 or not _TASKS.is_dir():
+        yield
+        return
+    watcher = _Watcher(count)
+    watcher.start()
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+        watcher.stop.set()
+        watcher.join()
+
+
+@contextmanager
+def one_thread(is_wanted: bool = True) -> Iterator[None]:
+    """For work too light to share out, which torch shares out all the same.
+
+    Unlike `torch.set_num_threads`, this touches only the calling thread, and only meanwhile.
+    """
+    if not is_wanted or (count := available()) == 1:
+        yield
+        return
+    library = _library()
+    set_mkl = getattr(library, "MKL_Set_Num_Threads_Local", int)
+    former = set_mkl(1)
+    library.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        library.omp_set_num_threads(count)
         set_mkl(former)

@@ -64,7 +64,9 @@ class Bipartite:
         if type(self.coupling) is not Dense or softmax_groups(self.hidden) != ():
             return None
         blocks = [
-            Bernoulli(block.size) if type(block) is Gaussian and block.precision is Gaussian.precision else block
+            Bernoulli(block.size)
+            if type(block) is Gaussian and block.precision is Gaussian.precision
+            else block
             for _, block in self.visible.blocks
         ]
         return softmax_groups(join(blocks))

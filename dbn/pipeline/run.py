@@ -10,6 +10,7 @@ import torch
 from dbn.devices import choose_device
 from dbn.errors import DBNError, caught_warnings
 from dbn.files import FORMAT_VERSION
+from dbn.kernels import sharing_cores
 from dbn.models.stored import described_by, read_model
 from dbn.modes import plain_modes
 from dbn.pipeline.config.schema import load_config
@@ -35,6 +36,7 @@ def load(path: str | Path, *, device: str = "cpu") -> Fitted | Recommender:
 
 
 @plain_modes()
+@sharing_cores()
 def train(
     config: str | Path | Mapping[str, Any],
     *,

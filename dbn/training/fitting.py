@@ -11,6 +11,7 @@ from torch import Generator, Tensor, nn
 from dbn.data import Dataset
 from dbn.data.batches import TrainingData
 from dbn.errors import DBNError
+from dbn.kernels import sharing_cores
 from dbn.models import DBM, DBN, RBM, Generative
 from dbn.models.belief import label_count
 from dbn.modes import plain_modes
@@ -85,6 +86,7 @@ def learner(rbm: RBM, **settings: Any) -> Learner:
 
 
 @plain_modes()
+@sharing_cores()
 def fit(
     model: RBM | Sequence[RBM] | DBN | DBM,
     data: Any,

@@ -18,6 +18,8 @@ from dbn.training.plan import Plan
 from dbn.training.session import Callback, Record, Session
 
 _DIVERGED_AT = 1e6
+_LIGHT_WORK = 2**21
+"""Parameters times rows in an update, below which other threads cost more than they save."""
 _GROUP_VALUES = 2**19
 """The most values in the rows of a group of updates, which should stay in the cache."""
 
@@ -57,9 +59,11 @@ class Loop:
                 callback.on_start(self)
             if self.is_finished:
                 return
+            is_light = sum(map(Tensor.numel, self.model.parameters())) * self.plan.batch_size < _LIGHT_WORK
             while not self.is_done:
-                self._run_epoch(callbacks)
-                self._check()
+                with kernels.one_thread(is_light):
+                    self._run_epoch(callbacks)
+                    self._check()
                 self.is_done = self.epoch >= self.plan.epochs
                 for callback in callbacks:
                     callback.on_epoch(self)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from dbn.kernels.compiled import narrow
 from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
 from dbn.kernels.compiled.launch import (
     Kernel,
@@ -22,8 +23,12 @@ from dbn.kernels.compiled.launch import (
     threads_for,
 )
 from dbn.kernels.compiled.layers import (
+    LOWER,
     REFRESH,
+    UPPER,
+    Bias,
     Layer,
+    bias_of,
     draw_group,
     layer_in,
     layer_size,
@@ -47,7 +52,6 @@ from dbn.kernels.compiled.vector import (
     inlined,
     is_given,
     load,
-    load_some,
     magnitude,
     polynomial,
     routine,
@@ -63,16 +67,12 @@ Packed = tuple[Tensor, Tensor]
 _TASK_BUNDLES = 16
 _LAUNCH_WORK = 10**11
 """Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
-_LOWER, _UPPER = 0, 1
+_NARROW_WEIGHTS, _NARROW_SWEEPS = 1 << 15, (64, 300)
+"""The fewest weights, and steps times chains, that repay 16-bit copies of plain and of paired weights."""
 
 _SERIES_LIMIT = 0.5
 _EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(8))
 _ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(6))
-
-
-class _Bias(NamedTuple):
-    values: Floats
-    stride: int
 
 
 class _Chains(NamedTuple):
@@ -91,9 +91,9 @@ class _Chains(NamedTuple):
     lower_space: int
     upper_space: int
     space_each: int
-    lower_bias: _Bias
-    upper_bias: _Bias
-    base_bias: _Bias
+    lower_bias: Bias
+    upper_bias: Bias
+    base_bias: Bias
     start: Floats
     lower: Floats
     upper: Floats
@@ -105,16 +105,11 @@ class _Chains(NamedTuple):
 
 
 @inlined
-def _bias_of(bias: _Bias, row: int, column: int, size: int) -> Vector:
-    return load_some(bias.values, row * bias.stride + column, size - column)
-
-
-@inlined
 def _lower_field(job: _Chains, sums: Vector, row: int, column: int, step: int) -> Vector:
-    bias = _bias_of(job.lower_bias, row, column, job.lower_size)
+    bias = bias_of(job.lower_bias, row, column, job.lower_size)
     if not is_given(job.betas):
         return sums + bias
-    base = _bias_of(job.base_bias, row, column, job.lower_size)
+    base = bias_of(job.base_bias, row, column, job.lower_size)
     return fma(sums + (bias - base), job.betas[step + 1], base)
 
 
@@ -126,7 +121,7 @@ def _draw_lower(launch: Any, lower: Layer, upper: Layer, lists: Lists, first: in
         column = tile * WIDTH
         present = first_lanes(lower.size - column)
         for chain in range(lower.chains):
-            noise = uniform(job.key, column, first + chain, step, _LOWER)
+            noise = uniform(job.key, column, first + chain, step, LOWER)
             sums = listen(lower, upper, job.down, lists, chain, tile)
             field = _lower_field(job, sums, first + chain, column, step)
             lower.bits[chain * lower.tiles + tile] = (noise * reciprocal_sigmoid(field) < 1.0) & present
@@ -146,7 +141,7 @@ def _draw_groups(launch: Any, lower: Layer, first: int, step: int, spare: Floats
                     ready, column = tile, tile * WIDTH
                     sums = load(lower.sums, (tile * lower.chains + chain) * WIDTH)
                     store(fields, column, _lower_field(job, sums, first + chain, column, step))
-                    store(noise, column, uniform(job.key, column, first + chain, step, _LOWER))
+                    store(noise, column, uniform(job.key, column, first + chain, step, LOWER))
             draw_group(at(lower.bits, chain * lower.tiles), fields, start, size, noise[start])
 
 
@@ -186,9 +181,9 @@ def _draw_upper(
         present = first_lanes(upper.size - column)
         for chain in range(upper.chains):
             row = first + chain
-            noise = uniform(job.key, column, row, step, _UPPER)
+            noise = uniform(job.key, column, row, step, UPPER)
             sums = listen(upper, lower, job.up, lists, chain, tile)
-            field = sums + _bias_of(job.upper_bias, row, column, upper.size)
+            field = sums + bias_of(job.upper_bias, row, column, upper.size)
             reciprocal = reciprocal_sigmoid(field * job.betas[step + 1] if is_given(job.betas) else field)
             upper.bits[chain * upper.tiles + tile] = (noise * reciprocal < 1.0) & present
             if is_given(job.betas):
@@ -204,8 +199,8 @@ def _add_bias_gain(launch: Any, lower: Layer, first: int, step: int) -> None:
     for chain in range(lower.chains):
         row, gap = first + chain, full(0.0)
         for tile in range(lower.tiles):
-            bias = _bias_of(job.lower_bias, row, tile * WIDTH, lower.size)
-            base = _bias_of(job.base_bias, row, tile * WIDTH, lower.size)
+            bias = bias_of(job.lower_bias, row, tile * WIDTH, lower.size)
+            base = bias_of(job.base_bias, row, tile * WIDTH, lower.size)
             gap = gap + where(lower.bits[chain * lower.tiles + tile], bias - base, 0.0)
         job.log_weights[row] += (job.betas[step + 1] - job.betas[step]) * total(gap)
 
@@ -253,6 +248,11 @@ def _plan(shape: tuple[int, int, int], threads: int) -> tuple[int, ...]:
     return *shape, tasks, lower_space, upper_space, each
 
 
+def _pays_to_narrow(lower: int, upper: int, sweeps: int, paired: bool) -> bool:
+    is_large = lower * upper >= _NARROW_WEIGHTS and sweeps >= _NARROW_SWEEPS[paired]
+    return is_large and max(lower, upper) < narrow.MOST_UNITS
+
+
 def sweep(
     copies: Packed,
     shape: tuple[int, int, int],
@@ -274,9 +274,27 @@ def sweep(
         count = min(most, steps - done)
         threads = threads_for(count * rows * (lower * upper // WIDTH + lower + upper))
         plan = places.buffer_info()[0], len(groups), *_plan(shape, threads)
-        space = scratch(threads * plan[-1])
-        rest = betas and betas + 8 * done, log_weights, count, draw_key(generator)
-        _chains_kernel(threads, (*packed, is_paired(up), space.data_ptr(), *plan, *operands, *rest))
+        own, key, paired = threads * plan[-1], draw_key(generator), is_paired(up)
+        if not (betas or groups) and _pays_to_narrow(lower, upper, count * rows, paired):
+            sizes = [narrow.narrow_size(padded(a), padded(b)) for a, b in ((lower, upper), (upper, lower))]
+            space = scratch(own + sum(sizes))
+            start = space.data_ptr() + 4 * own
+            sides = (
+                packed[1],
+                start,
+                lower,
+                *operands[:2],
+                packed[0],
+                start + 4 * sizes[0],
+                upper,
+                *operands[2:4],
+            )
+            job = *sides, paired, *operands[6:], *plan[4:], space.data_ptr(), count, key
+            narrow.narrow_kernel(threads, job)
+            narrow.sweep_kernel(threads, job)
+        else:
+            space, rest = scratch(own), (betas and betas + 8 * done, log_weights, count, key)
+            _chains_kernel(threads, (*packed, paired, space.data_ptr(), *plan, *operands, *rest))
         # The next launch starts from the result of this one.
         operands = *operands[:6], operands[7 if betas else 8], *operands[7:]
 

@@ -12,8 +12,8 @@ from dbn.kernels.compiled.draws import draw
 from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
 from dbn.kernels.compiled.mixed import draw_mixed, standardize_kernel, widen_kernel
 from dbn.kernels.compiled.products import is_paired, multiply
-from dbn.kernels.compiled.programs import Program
-from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, step_addresses, step_numbers, update
+from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
+from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
 from dbn.kernels.compiled.vector import (
     WIDTH,
     Floats,
@@ -92,36 +92,33 @@ class Contrast:
         self._sizes, self._rows, self._steps = weight.shape, rows, steps
         self._copies = parts.matrix.packed(False), parts.matrix.packed(True)
         self._biases = [bias.data_ptr() for bias in parts.biases]
-        self._buffers = [*(parts.chains or (weight.new_empty(rows, size) for size in weight.shape))]
-        self.visible, self._chains = self._buffers[0], len(self._buffers[0])
-        self._visible, self._hidden = (states.data_ptr() for states in self._buffers)
+        self._states = parts.chains or [weight.new_empty(rows, size) for size in weight.shape]
+        self.visible, self._chains = self._states[0], len(self._states[0])
+        self._visible, self._hidden = (states.data_ptr() for states in self._states)
+        self._program = program = Program()
         self._data_means, self._means, self._field = (
-            self._buffer(count, weight.shape[1]) for count in (rows, self._chains, max(rows, self._chains))
+            program.buffer(count, weight.shape[1]) for count in (rows, self._chains, max(rows, self._chains))
         )
-        self._program = Program(partial(self._record, parts, rule), 4)
+        program.record(partial(self._record, parts, rule), 4)
 
     def __call__(
-        self, batch: Tensor, rule: Rule, rates: Sequence[float], squeezes: Sequence[float], generator: Generator
+        self,
+        batch: Tensor,
+        rule: Rule,
+        rates: Sequence[float],
+        squeezes: Sequence[float],
+        generator: Generator,
     ) -> None:
-        done = np.arange(len(rates))
-        rate, *_, epsilon = step_numbers(rule._replace(rate=np.array(rates, float), step=rule.step + done))  # type: ignore[arg-type]
-        starts = batch.data_ptr() + done * (batch.nbytes // len(rates))
-        self._program(generator, starts, rate, epsilon, np.array(squeezes, float) if squeezes else rate)
+        own = starts_of(batch, len(rates)), np.array(squeezes, float) if squeezes else np.zeros(len(rates))
+        self._program(generator, *rule_values(rule, rates), *own)
 
-    def _buffer(self, *shape: int) -> int:
-        self._buffers.append(self._weight.new_zeros(shape))
-        return self._buffers[-1].data_ptr()
-
-    def _record(self, parts: Parts, rule: Rule, batch: Any, rate: Slot, epsilon: Slot, squeeze: Slot) -> None:
-        def step_of(parameter: Tensor, moments: Sequence[Tensor]) -> tuple[Any, ...]:
-            numbers = rate, rule.momentum, rule.decay * (parameter.ndim > 1), rule.second_momentum, epsilon
-            return *step_addresses(parameter, moments, rule), *numbers
-
+    def _record(self, parts: Parts, rule: Rule, rate: Slot, epsilon: Slot, batch: Any, squeeze: Slot) -> None:
+        step = partial(step_of, rule=rule, rate=rate, epsilon=epsilon)
         if scale := parts.scale:
-            batch = self._run_mixed(parts, scale, batch, step_of(scale.log_scale, scale.moments), squeeze)
+            batch = self._run_mixed(parts, scale, batch, step(scale.log_scale, scale.moments), squeeze)
         else:
             self._run_binary(parts, batch)
-        self._ascend(parts, batch, *map(step_of, (self._weight, *parts.biases), parts.moments))
+        self._ascend(parts, batch, *map(step, (self._weight, *parts.biases), parts.moments))
 
     def _up(self, lower: Any, rows: int, means: int, *, draws: bool = False) -> None:
         operands = lower, self._biases[1], 0, self._field if draws else 0, means
@@ -143,14 +140,16 @@ class Contrast:
             self._down(self._hidden, self._chains, 0, self._visible)
             self._up(self._visible, self._chains, self._means)
 
-    def _run_mixed(self, parts: Parts, scale: Scale, batch: Slot, step: tuple[Any, ...], squeeze: Slot) -> int:
+    def _run_mixed(
+        self, parts: Parts, scale: Scale, batch: Slot, step: tuple[Any, ...], squeeze: Slot
+    ) -> int:
         """The same for a layer with real units, and then the step of their scale. Returns the standard rows."""
-        rows, chains, size = self._rows, self._chains, self._sizes[0]
-        standard, field = self._buffer(rows, size), self._buffer(max(rows, chains), size)
-        factors, real, grouped = (self._buffer(size) for _ in range(3))
-        self._buffers[-2].copy_(scale.real)
+        rows, chains, size, buffer = self._rows, self._chains, self._sizes[0], self._program.buffer
+        is_grouped = scale.real.new_zeros(size)
         for start, count in parts.groups:
-            self._buffers[-1][start : start + count] = 1
+            is_grouped[start : start + count] = True
+        standard, field = buffer(rows, size), buffer(max(rows, chains), size)
+        factors, real, grouped = (buffer(size, fill=fill) for fill in (0.0, scale.real, is_grouped))
         threads, own = threads_for(rows * size), (scale.location.data_ptr(), scale.log_scale.data_ptr())
         standardize_kernel(threads, (batch, standard, *own, real, factors, rows, size))
         self._up(standard, rows, self._data_means, draws=not parts.chains)
@@ -167,7 +166,7 @@ class Contrast:
         (lower, upper), rows, chains, (up, down) = self._sizes, self._rows, self._chains, self._copies
         kept = [offset.data_ptr() for offset in parts.offsets] if parts.offsets else [0, 0]
         # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
-        low, high = self._buffer(3, lower), self._buffer(3, upper)
+        low, high = self._program.buffer(3, lower), self._program.buffer(3, upper)
         job = (
             *steps[1], batch, self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0,
             *steps[2], self._data_means, self._means, kept[1], high + 4 * upper, high, upper, *parts.sparsity,
@@ -180,4 +179,6 @@ class Contrast:
             terms += low, high, 2
             scales.append(-1.0)
             shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
-        update(steps[0], terms, scales, shifts, 0, (up.data_ptr(), down.data_ptr(), is_paired(up), lower, upper))
+        update(
+            steps[0], terms, scales, shifts, 0, (up.data_ptr(), down.data_ptr(), is_paired(up), lower, upper)
+        )

@@ -21,7 +21,7 @@ from numba import cfunc, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from dbn.kernels.compiled.vector import I64, WIDTH, inlined, instruction
-from dbn.kernels.threads import Team, available, start_team
+from dbn.kernels.threads import available, run_in_team, useful
 
 _PARALLEL_WORK = 40_000
 """Vector operations below which waking other threads costs more than it saves."""
@@ -199,8 +199,7 @@ class Kernel:
             record.launches += self._compiled.address, address, threads
             return
         self._write(_memory.job, 0, *job)
-        if threads == 1:
+        if threads == 1 or (threads := useful(threads)) == 1:
             self._run(_memory.job_address)
-            return
-        with Team(threads) as size:
-            start_team()(self._compiled.address, _memory.job_address, size, 0)
+        else:
+            run_in_team(self._compiled.address, _memory.job_address, threads)

@@ -29,6 +29,18 @@ from dbn.kernels.compiled.vector import (
 
 REFRESH = 16
 """Sweeps after which the sums start afresh, so that rounding errors cannot build up."""
+LOWER, UPPER = 0, 1
+"""The streams of noise of the two layers."""
+
+
+class Bias(NamedTuple):
+    values: Floats
+    stride: int
+
+
+@inlined
+def bias_of(bias: Bias, row: int, column: int, size: int) -> Vector:
+    return load_some(bias.values, row * bias.stride + column, size - column)
 
 
 class Layer(NamedTuple):

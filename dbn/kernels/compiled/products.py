@@ -24,6 +24,7 @@ from dbn.kernels.compiled.launch import (
 )
 from dbn.kernels.compiled.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along, pair_up
 from dbn.kernels.compiled.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
+from dbn.kernels.compiled.shuffles import transpose_square
 from dbn.kernels.compiled.vector import (
     BLOCK,
     HAS_AVX2,
@@ -39,7 +40,6 @@ from dbn.kernels.compiled.vector import (
     routine,
     store,
     store_some,
-    transpose_square,
 )
 
 _TASK_BUNDLES = 32

@@ -1,17 +1,20 @@
 """Launches that are recorded once and then run many times in one compiled call, with no Python between."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
+from torch import Tensor
 
 from dbn.kernels import threads
 from dbn.kernels.compiled.launch import COUNTERS, Kernel, Slot, recording
+from dbn.kernels.compiled.updates import step_addresses, step_numbers
 from dbn.kernels.compiled.vector import I32, I64, Longs, as_longs, floats_at, instruction
+from dbn.kernels.rules import Rule
 
 MOST_ROUNDS = 256
 
@@ -59,16 +62,43 @@ def _run(launch: Any) -> None:
 _rounds_kernel = Kernel(_Rounds, _run)
 
 
+def step_of(
+    parameter: Tensor, moments: Sequence[Tensor], rule: Rule, rate: Any, epsilon: Any
+) -> tuple[Any, ...]:
+    """The fields of a Step, with slots for what `rule_values` gives. Only matrices decay."""
+    numbers = rate, rule.momentum, rule.decay * (parameter.ndim > 1), rule.second_momentum, epsilon
+    return *step_addresses(parameter, moments, rule), *numbers
+
+
+def rule_values(rule: Rule, rates: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A Step's rate and epsilon in each round, where the first round is step `rule.step`."""
+    rates, steps = np.array(rates, float), np.arange(rule.step, rule.step + len(rates))
+    rate, *_, epsilon = step_numbers(rule._replace(rate=rates, step=steps))  # type: ignore[arg-type]
+    return rate, epsilon
+
+
+def starts_of(rows: Tensor, rounds: int) -> np.ndarray:
+    """The addresses of equal parts of contiguous rows."""
+    return rows.data_ptr() + np.arange(rounds) * (rows.nbytes // rounds)
+
+
 class Program:
-    """The launches that `work` makes. It is given slots, to put in jobs for what changes between rounds.
+    """Each round gets new keys for its noise: those that the launches would draw, one after another."""
 
-    Each round gets new keys for its noise: those that the launches would draw, one after another.
-    """
+    def __init__(self) -> None:
+        self._buffers: list[Tensor] = []
 
-    def __init__(self, work: Callable[..., None], slots: int) -> None:
-        with recording() as self._record, torch.inference_mode(False):
+    def buffer(self, *shape: int, fill: Any = 0.0) -> int:
+        """The address of floats that last as long as the program."""
+        self._buffers.append(torch.empty(shape, dtype=torch.float32, device="cpu"))
+        self._buffers[-1][:] = fill
+        return self._buffers[-1].data_ptr()
+
+    def record(self, work: Callable[..., None], slots: int) -> None:
+        """Take the launches that `work` makes. It is given slots, for what changes between rounds."""
+        with recording() as self._record:
             work(*map(Slot, range(slots)))
-            self._keys = torch.empty(MOST_ROUNDS, self._record.keys, dtype=torch.int64, device="cpu")
+        self._keys = torch.empty(MOST_ROUNDS, self._record.keys, dtype=torch.int64, device="cpu")
         self._words = np.empty((slots, MOST_ROUNDS), np.int64)
         self._launches, self._patches = array("q", self._record.launches), array("q")
         for address, slot in self._record.patches:
@@ -80,12 +110,12 @@ class Program:
         tables = self._launches.buffer_info(), self._patches.buffer_info()
         self._job = tables[0][0], tables[0][1] // 3, tables[1][0], tables[1][1] // 3, threads.team_address()
 
-    def __call__(self, generator: torch.Generator, *values: np.ndarray) -> None:
+    def __call__(self, generator: torch.Generator | None, *values: np.ndarray) -> None:
         """Run a round for each entry of `values`, which has an int64 or a float64 array for each slot."""
         for first in range(0, len(values[0]), MOST_ROUNDS):
             rounds = min(MOST_ROUNDS, len(values[0]) - first)
             for words, own in zip(self._words, values, strict=True):
                 words[:rounds] = own[first : first + rounds].view(np.int64)
-            self._keys[:rounds].random_(generator=generator)
-            with threads.Team(self._threads) as size:
-                _rounds_kernel(1, (*self._job, rounds, size))
+            if self._record.keys:
+                self._keys[:rounds].random_(generator=generator)
+            _rounds_kernel(1, (*self._job, rounds, threads.useful(self._threads)))

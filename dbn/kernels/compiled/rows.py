@@ -11,16 +11,16 @@ from numba import types
 from numba.core import cgutils
 
 from dbn.kernels.compiled.pairs import HAS_PAIRS, fma_pairs, occupied
+from dbn.kernels.compiled.shuffles import append
 from dbn.kernels.compiled.vector import (
     BLOCK,
     F32,
-    I64,
     HAS_WIDE_REGISTERS,
+    I64,
     WIDTH,
     Floats,
     Ints,
     Vector,
-    append,
     as_ints,
     at,
     call,
@@ -119,7 +119,9 @@ def _add_in_strips(builder: Any, sums: Any, tile: Any, inputs: Any, stride: Any,
         with cgutils.for_range(builder, depth) as unit:
             weights = builder.load(strip_of(tile, unit.index), align=4)
             for i, own in enumerate(held):
-                value = builder.load(builder.gep(inputs, [builder.add(unit.index, builder.mul(stride, I64(i)))]))
+                value = builder.load(
+                    builder.gep(inputs, [builder.add(unit.index, builder.mul(stride, I64(i)))])
+                )
                 factors = splat(builder, value, BLOCK), weights
                 builder.store(call(builder, "llvm.fmuladd.v16f32", line, *factors, builder.load(own)), own)
         for i, own in enumerate(held):

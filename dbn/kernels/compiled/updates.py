@@ -76,7 +76,13 @@ def step_numbers(rule: Rule) -> tuple[Any, ...]:
     """
     adam, rate, momentum, decay, step, second_momentum, epsilon, _ = rule
     root = (1 - second_momentum**step) ** 0.5
-    return rate * root / (1 - momentum**step) if adam else rate, momentum, decay, second_momentum, epsilon * root
+    return (
+        rate * root / (1 - momentum**step) if adam else rate,
+        momentum,
+        decay,
+        second_momentum,
+        epsilon * root,
+    )
 
 
 @inlined
@@ -207,13 +213,10 @@ def _update_tile(
     count, has_offsets = columns - column, is_given(shifts.lower_offset)
     upper_offset = load_some(shifts.upper_offset, column, count) if has_offsets else full(0.0)
     for top in range(0, rows, BLOCK):
-        upper_shift = full(0.0)
-        for i in range(BLOCK):
-            if top + i >= rows:
-                store(block, i * WIDTH, 0.0)
-                continue
-            row = start + top + i
-            offset = row * columns + column
+        height = min(BLOCK, rows - top)
+        # The gradient has a loop of its own, whose mispredicted branches then do not hold up the rule.
+        for i in range(height):
+            offset = (start + top + i) * columns + column
             # The CPU does not foresee these strides by itself.
             ahead = offset + BLOCK * columns if top + i + BLOCK < rows else offset - top * columns + WIDTH
             prefetch(step.parameter, ahead + BLOCK - 1)
@@ -221,15 +224,18 @@ def _update_tile(
             if is_given(step.second):
                 prefetch(step.second, ahead + BLOCK - 1)
             prefetch_copies(job.copies, start + top, column, i)
+            if i % BUNDLE == 0:
+                multiply_bundle(
+                    at(block, i * WIDTH), tile, lists, lower, lists.stride, top + i, rows, job.terms.depth
+                )
             if is_given(job.gradient):
-                gradient = load_some(job.gradient, offset, count)
-            else:
-                if i % BUNDLE == 0:
-                    multiply_bundle(
-                        at(block, i * WIDTH), tile, lists, lower, lists.stride, top + i, rows, job.terms.depth
-                    )
-                gradient = load(block, i * WIDTH)
-            values, change = apply_step(step, offset, count, gradient)
+                store(block, i * WIDTH, load(block, i * WIDTH) + load_some(job.gradient, offset, count))
+        for i in range(height, BLOCK):
+            store(block, i * WIDTH, 0.0)
+        upper_shift = full(0.0)
+        for i in range(height):
+            row = start + top + i
+            values, change = apply_step(step, row * columns + column, count, load(block, i * WIDTH))
             store(block, i * WIDTH, values)
             if has_offsets:
                 shifts.lower[row] = total(change * upper_offset) + (shifts.lower[row] if column else 0)
@@ -295,7 +301,10 @@ def update(
     gradient: int,
     copies: tuple[int, ...],
 ) -> None:
-    """`ascend_matrix` on addresses: the fields of a Step, of the terms, of the shifts and of Copies."""
+    """`ascend_matrix` on addresses: the fields of a Step, of the terms, of the shifts and of Copies.
+
+    A dense `gradient` is added to the terms.
+    """
     (paired, rows, columns), addresses, weights = copies[2:], table("q", factors), table("d", scales)
     depth = sum([(cases + paired) >> paired for cases in factors[2::3]])
     threads = threads_for(rows * columns * (depth + 16) // WIDTH)

@@ -39,7 +39,6 @@ inlined: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_OPTIONS
 
 F32, I1, I8, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 FLOATS, INTS, _MASK = (ir.VectorType(element, WIDTH) for element in (F32, I32, I1))
-_LINE = ir.VectorType(F32, BLOCK)
 
 
 class VectorType(types.Type):
@@ -177,7 +176,12 @@ def flush(builder: Any, x: Any, limit: Any) -> Any:
 
 @instruction(vector, types.int64, vector, vector)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
-    return builder.select(builder.bitcast(bits, _MASK), chosen, other)
+    if HAS_WIDE_REGISTERS:
+        return builder.select(builder.bitcast(bits, _MASK), chosen, other)
+    # Without mask registers, LLVM would take the bits apart one at a time.
+    halves = builder.bitcast(bits, ir.VectorType(I32, 2))
+    spread, own = shuffle(builder, halves, halves, [0] * 32 + [1] * 32), INTS([1 << i for i in range(32)] * 2)
+    return builder.select(builder.icmp_unsigned("==", builder.and_(spread, own), own), chosen, other)
 
 
 @instruction(vector, vector)
@@ -200,12 +204,10 @@ def count_bits(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
+@instruction(types.int64, types.int64)
+def first_lanes(builder: Any, count: Any) -> Any:
     some = builder.sub(builder.shl(I64(1), count), I64(1))
     return builder.select(builder.icmp_signed("<", count, I64(WIDTH)), some, I64(-1))
-
-
-first_lanes = instruction(types.int64, types.int64)(_first_lanes)
 
 
 @instruction(None, None, types.int64)
@@ -227,14 +229,14 @@ as_ints, as_longs = _pointer_to(types.int32, I32), _pointer_to(types.int64, I64)
 floats_at = _pointer_to(types.float32, F32, ir.IRBuilder.inttoptr)
 
 
-def _address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any:
+def address(builder: Any, pointer: Any, offset: Any, kind: Any = FLOATS) -> Any:
     return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
 
 
 @instruction(types.void, None, types.int64)
 def prefetch_line(builder: Any, pointer: Any, offset: Any) -> None:
     """Ask for a cache line, to arrive in the second-level cache. Any address is allowed."""
-    line = _address(builder, pointer, offset, I8)
+    line = address(builder, pointer, offset, I8)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
@@ -246,82 +248,48 @@ def prefetch(pointer: Floats, offset: int) -> None:
 
 @instruction(vector, None, types.int64)
 def load(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(_address(builder, pointer, offset), align=4)
+    return builder.load(address(builder, pointer, offset), align=4)
 
 
 @instruction(types.void, None, types.int64, vector)
 def store(builder: Any, pointer: Any, offset: Any, value: Any) -> None:
-    builder.store(value, _address(builder, pointer, offset), align=4)
+    builder.store(value, address(builder, pointer, offset), align=4)
+
+
+def _mask_of(builder: Any, count: Any) -> Any:
+    """The first lanes, for a count below WIDTH."""
+    if HAS_WIDE_REGISTERS:
+        return builder.bitcast(builder.sub(builder.shl(I64(1), count), I64(1)), _MASK)
+    return builder.icmp_signed("<", INTS(list(range(WIDTH))), splat(builder, builder.trunc(count, I32)))
 
 
 @instruction(vector, None, types.int64, types.int64)
 def load_some(builder: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """Read only the first `count` lanes, which may be more than there are. The others are zero."""
-    source = _address(builder, pointer, offset)
-    if _HAS_MASKED_MOVES:
-        mask = builder.bitcast(_first_lanes(builder, count), _MASK)
-        return call(builder, "llvm.masked.load.v64f32.p0", FLOATS, source, I32(4), mask, FLOATS(None))
-    spare = cgutils.alloca_once(builder, FLOATS)
-    is_short = builder.icmp_signed("<", count, I64(WIDTH))
-    with builder.if_then(is_short):
-        builder.store(FLOATS(None), spare)
-        cgutils.raw_memcpy(builder, spare, source, count, 4)
-    return builder.load(builder.select(is_short, spare, source), align=4)
+    source, result = address(builder, pointer, offset), cgutils.alloca_once(builder, FLOATS)
+    with builder.if_else(builder.icmp_signed("<", count, I64(WIDTH))) as (short, whole):
+        with short:
+            if _HAS_MASKED_MOVES:
+                operands = source, I32(4), _mask_of(builder, count), FLOATS(None)
+                builder.store(call(builder, "llvm.masked.load.v64f32.p0", FLOATS, *operands), result)
+            else:
+                builder.store(FLOATS(None), result)
+                cgutils.raw_memcpy(builder, result, source, count, 4)
+        with whole:
+            builder.store(builder.load(source, align=4), result)
+    return builder.load(result)
 
 
 @instruction(types.void, None, types.int64, types.int64, vector)
 def store_some(builder: Any, pointer: Any, offset: Any, count: Any, value: Any) -> None:
     """Write only the first `count` lanes, which may be more than there are."""
-    target = _address(builder, pointer, offset)
-    if _HAS_MASKED_MOVES:
-        mask = builder.bitcast(_first_lanes(builder, count), _MASK)
-        call(builder, "llvm.masked.store.v64f32.p0", ir.VoidType(), value, target, I32(4), mask)
-        return
-    spare = cgutils.alloca_once(builder, FLOATS)
-    is_short = builder.icmp_signed("<", count, I64(WIDTH))
-    builder.store(value, builder.select(is_short, spare, target), align=4)
-    with builder.if_then(is_short):
-        cgutils.raw_memcpy(builder, target, spare, count, 4)
-
-
-def _append_line(builder: Any, lists: Any, count: Any, bits: Any, lines: Any) -> Any:
-    mask = builder.bitcast(bits, ir.VectorType(I1, BLOCK))
-    if HAS_WIDE_REGISTERS:
-        # Compressing straight into memory is very slow on some CPUs.
-        for pointer, line, name in zip(lists, lines, ("i32", "f32"), strict=True):
-            name = f"llvm.x86.avx512.mask.compress.v16{name}"
-            kept = call(builder, name, line.type, line, line.type(None), mask)
-            builder.store(kept, _address(builder, pointer, count, line.type), align=4)
-        return builder.add(count, builder.zext(builder.ctpop(bits), I64))
-    for lane in range(BLOCK):
-        for pointer, line in zip(lists, lines, strict=True):
-            builder.store(builder.extract_element(line, I32(lane)), builder.gep(pointer, [count]))
-        count = builder.add(count, builder.zext(builder.extract_element(mask, I32(lane)), I64))
-    return count
-
-
-@instruction(types.int64, None, None, types.int64, types.int64, types.int32, vector)
-def append(builder: Any, indices: Any, values: Any, count: Any, bits: Any, first: Any, source: Any) -> Any:
-    """Append ((first + lane) · WIDTH, source[lane]) to two lists for each set bit; return their new length.
-
-    The lists need room for BLOCK entries past that.
-    """
-    positions = builder.add(splat(builder, first), INTS(list(range(WIDTH))))
-    positions = builder.mul(positions, splat(builder, I32(WIDTH)))
-    for start in range(0, WIDTH, BLOCK):
-        lines = [shuffle(builder, whole, whole, range(start, start + BLOCK)) for whole in (positions, source)]
-        line_bits = builder.trunc(builder.lshr(bits, I64(start)), ir.IntType(BLOCK))
-        count = _append_line(builder, (indices, values), count, line_bits, lines)
-    return count
-
-
-@instruction(types.void, None, None, types.int64)
-def transpose_square(builder: Any, source: Any, target: Any, stride: Any) -> None:
-    """Transpose BLOCK × BLOCK floats from rows WIDTH apart to rows `stride` apart."""
-    rows = [builder.load(_address(builder, source, I64(i * WIDTH), _LINE), align=4) for i in range(BLOCK)]
-    half = BLOCK // 2
-    weaves = [[start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)] for start in (0, half)]
-    for _ in range(4):
-        rows = [shuffle(builder, rows[i], rows[i + half], weave) for i in range(half) for weave in weaves]
-    for i, row in enumerate(rows):
-        builder.store(row, _address(builder, target, builder.mul(stride, I64(i)), _LINE), align=4)
+    target = address(builder, pointer, offset)
+    with builder.if_else(builder.icmp_signed("<", count, I64(WIDTH))) as (short, whole):
+        with short:
+            if HAS_WIDE_REGISTERS:
+                operands = value, target, I32(4), _mask_of(builder, count)
+                call(builder, "llvm.masked.store.v64f32.p0", ir.VoidType(), *operands)
+            else:  # The masked stores of AVX are very slow on AMD's CPUs.
+                cgutils.raw_memcpy(builder, target, cgutils.alloca_once_value(builder, value), count, 4)
+        with whole:
+            builder.store(value, target, align=4)

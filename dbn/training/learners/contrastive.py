@@ -187,7 +187,9 @@ class Contrastive(Learner):
     ) -> int:
         count, sweeps = len(rates), self.gibbs_steps
         if not isinstance(schedule := self.settings.gibbs_steps, int):
-            count = next((k for k, share in enumerate(progress) if scheduled(schedule, share) != sweeps), count)
+            count = next(
+                (k for k, share in enumerate(progress) if scheduled(schedule, share) != sweeps), count
+            )
         rows = batch.visible[: len(batch.values) // len(rates) * count]
         states = self._run_fused(rows, optimizer, generator, rates[:count], progress[:count])
         return 0 if states is None else count
@@ -221,7 +223,12 @@ class Contrastive(Learner):
         machine, persists = self.machine, self.sampler.is_persistent
         layer, deviation, scale = self.model.visible, self.deviation, None
         if deviation:
-            learned = layer.log_scale, deviation.lowest, deviation.highest, optimizer.moments_of(layer.log_scale)
+            learned = (
+                layer.log_scale,
+                deviation.lowest,
+                deviation.highest,
+                optimizer.moments_of(layer.log_scale),
+            )
             scale = kernels.Scale(layer.real_mask, layer.location, *learned)
         groups = machine.mixed_groups if scale else machine.kernel_groups
         if groups is None or optimizer.ranks.size > 1:

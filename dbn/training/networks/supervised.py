@@ -1,7 +1,7 @@
 """Fine-tuning: the unrolled stack learns to predict the target."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork, Noise
+from dbn.training.networks.fused import fused_step
 from dbn.training.networks.renewal import MANY_INPUTS, renew
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import PRIOR, LoopSettings
@@ -32,7 +33,7 @@ _CURVE_ROWS, _VALIDATION_ROWS = 1000, 10_000
 _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
-_LEAST_INPUT_VARIANCE = 6
+_LEAST_INPUT_VARIANCE, _LEAST_NORM = 6, 0.01
 
 
 class FinetuneSettings(LoopSettings):
@@ -100,6 +101,7 @@ class _Prediction(NetworkObjective):
         # A rounded layer takes its gradient from its products alone.
         super().__init__(model, may_round=may_round and not selection)
         self.weights, self.selection, self.decay = weights, selection, decay
+        self._fused: Any = None
 
     def _input_squares(self) -> Tensor:
         return self.model.network.linears[0].weight.square().sum(0)
@@ -109,7 +111,7 @@ class _Prediction(NetworkObjective):
         if not self.selection:
             return loss
         squares = self._input_squares()
-        norms = squares.detach().sqrt() + 0.01
+        norms = squares.detach().sqrt() + _LEAST_NORM
         typical = norms.square().sum(-1, keepdim=True) / norms.sum(-1, keepdim=True)
         return loss + (squares * (((typical / norms) ** self.selection - 1) * (self.decay / 2))).sum()
 
@@ -128,9 +130,26 @@ class _Prediction(NetworkObjective):
         return (squares / (2 * variance.clamp(min=_LEAST_VARIANCE))).sum(1)
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+        self.takes_groups = bool(self.steps(batch, optimizer, generator, [optimizer.weight_rule.rate], ()))
+        if self.takes_groups:
+            return
         super().step(batch, optimizer, generator)
         if self.weights is None:
             self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
+
+    def steps(
+        self, batch: Any, optimizer: Optimizer, generator: Generator, rates: Sequence[float], progress: Any
+    ) -> int:
+        if self._fused is None:
+            loss = {"class_weights": self.weights, "variance_rule": (_VARIANCE_UPDATE, _LEAST_VARIANCE)}
+            selection = self.selection, _LEAST_NORM, self.decay
+            self._fused = (
+                fused_step(self.model, self._couplings, optimizer, selection=selection, **loss) or False
+            )
+        if self._fused and self.weights is None:
+            self._fused.variance = self.state.setdefault("variance", torch.ones_like(batch.target[0]))
+        parts = [part for part in (batch.values, batch.target, batch.weight) if part is not None]
+        return len(rates) if self._fused and self._fused(parts, optimizer.weight_rule, rates) else 0
 
     def repeats(self, batch: Batch) -> Hashable:
         return are_binary(self.model.hidden_units) or None

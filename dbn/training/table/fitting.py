@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from dbn.kernels import one_thread
 from dbn.models.table import TableModel
 from dbn.models.table.columns import ColumnMaps
 from dbn.models.table.mixture import TENSORS
@@ -19,6 +20,7 @@ from dbn.training.table.shapes import cells_of, fit_maps, tamed
 MOST_REALS, MOST_UNITS = 300, 2000
 """Full covariances cost the cube of the first. Wider tables are left to the stack."""
 _MOST_ROWS, _MOST_VALUES = 40_000, 2**23
+_LIGHT_VALUES = 2**16
 _ROUNDS = 20
 _ROWS_FOR_HIDDEN = 500
 _MARGINAL_DRAWS = 10_000
@@ -41,7 +43,8 @@ def fit_table(
     table, weights = tamed(table[counts], maps.real), weights[counts].double()
     fit_maps(maps, table, min(rounds, _ROUNDS // 2), generator)
     cells = cells_of(maps, table, weights / weights.mean())
-    mixture = best_mixture(cells, min(rounds, _ROUNDS), generator)
+    with one_thread(cells.rows.numel() < _LIGHT_VALUES):
+        mixture = best_mixture(cells, min(rounds, _ROUNDS), generator)
     model = TableModel(levels, len(mixture.centre), 0)
     model.columns = maps
     for name in TENSORS:

@@ -1,0 +1,35 @@
+"""Fine-tuning's whole update as one kernel, for the networks that it knows exactly."""
+
+from typing import Any
+
+from torch import nn
+
+from dbn import kernels
+from dbn.training.networks.centred_network import CentredNetwork
+from dbn.training.optimizer import Optimizer
+from dbn.units import Bernoulli
+
+
+def fused_step(
+    model: Any, matrices: dict[nn.Linear, Any], optimizer: Optimizer, **loss: Any
+) -> kernels.NetworkStep | None:
+    """For sigmoid layers with no noise, feedback or frozen part. `matrices` has those already prepared."""
+    if type(model) is not CentredNetwork or any(model.noise) or any(model.network.feedback):
+        return None
+    is_free = all(parameter.requires_grad for parameter in model.parameters())
+    if (
+        not is_free
+        or optimizer.ranks.size > 1
+        or any(type(own) is not Bernoulli for own in model.hidden_units)
+    ):
+        return None
+    layers = [
+        kernels.NetworkLayer(
+            matrices.get(layer) or kernels.WeightMatrix(layer.weight),
+            layer.bias,
+            centre,
+            (optimizer.moments_of(layer.weight), optimizer.moments_of(layer.bias)),
+        )
+        for layer, centre in zip(model.network.linears, model.centres, strict=True)
+    ]
+    return kernels.NetworkStep(layers, model.gain, **loss)
