@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 from torch import Generator, Tensor
 
@@ -65,7 +66,7 @@ class ContrastiveStep(Parts):
         check_groups(self.groups, lower)
         count = len(self.chains[0]) if self.chains else rows
         layers = [(lower,), (upper,)]
-        expected = [
+        expected: list[Any] = [
             (parameters, [weight.shape, *layers]),
             (self.offsets or self.biases, layers),
             *([(self.chains, [(count, lower), (count, upper)])] if self.chains else []),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 from torch import Tensor
 
@@ -23,21 +24,20 @@ class NetworkStep(NetworkParts):
 
         Where autograd must do the work, change nothing and return False.
         """
-        layers, rows = self.layers, len(batch[0]) // len(rates)
-        if not can_compile(*batch, *(layer.matrix.weight for layer in layers)):
+        layers, (rows, left) = self.layers, divmod(len(batch[0]), len(rates))
+        if left or not can_compile(*batch, *(layer.matrix.weight for layer in layers)):
+            return False
+        if any(len(part) != len(batch[0]) for part in batch):
             return False
         written = [[layer.bias, *chain(*layer.moments)] for layer in layers]
         copies = [layer.matrix.packed(True) for layer in layers]
         copies += [layer.matrix.packed(False) for layer in layers[1:]]
         own = [part for part in (self.class_weights, self.variance) if part is not None]
         plans = self._plans.on([*(layer.matrix.weight for layer in layers), *chain(*written), *copies, *own])
-        key = len(rates), *(part.shape for part in batch), rule._replace(rate=0.0, step=0)
+        key = rows, *(part.shape[1:] for part in batch), rule._replace(rate=0.0, step=0)
         if key not in plans:
-            fits = self._fits(batch, rows * len(rates), rule) and 0 < rows <= MOST_CASES
-            plan_key = rows, len(batch), key[-1]
-            if fits and plan_key not in plans:
-                plans[plan_key] = compiled().Backpropagation(self, rule, rows, len(batch) > 2)
-            plans[key] = plans[plan_key] if fits else None
+            fits = rows <= MOST_CASES and self._fits(batch, rule)
+            plans[key] = compiled().Backpropagation(self, rule, rows, len(batch) > 2) if fits else None
         if plans[key] is None:
             return False
         plans[key]([part.contiguous() for part in batch], rule, rates)
@@ -45,14 +45,15 @@ class NetworkStep(NetworkParts):
             layer.matrix.mark_written(others)
         return True
 
-    def _fits(self, batch: Sequence[Tensor], rows: int, rule: Rule) -> bool:
+    def _fits(self, batch: Sequence[Tensor], rule: Rule) -> bool:
         sizes = [batch[0].shape[-1], *(len(layer.bias) for layer in self.layers)]
         own = [part for part in (self.class_weights, self.variance) if part is not None]
-        shapes = [(rows, sizes[0]), (rows, sizes[-1]), (rows,)][: len(batch)]
-        expected = [(own, [(sizes[-1],)])]
+        shapes = [(sizes[0],), (sizes[-1],), ()][: len(batch)]
+        expected: list[Any] = [(own, [(sizes[-1],)])]
         for layer, depth, size in zip(self.layers, sizes, sizes[1:], strict=False):
             expected.append(([layer.matrix.weight, *layer.moments[0]], [(size, depth)] * (2 + rule.adam)))
             expected.append(
                 ([layer.centre, layer.bias, *layer.moments[1]], [(depth,)] + [(size,)] * (2 + rule.adam))
             )
-        return [part.shape for part in batch] == shapes and max(sizes) < MOST_UNITS and all_fit(expected)
+        is_small = max(sizes) < MOST_UNITS
+        return [part.shape[1:] for part in batch] == shapes and is_small and all_fit(expected)

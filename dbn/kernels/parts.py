@@ -68,7 +68,7 @@ class NetworkParts:
     variance_rule: tuple[float, float] = (0.0, 0.0)
     """The rate of that mean, and the least variance that the loss takes."""
     selection: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """(power, least, decay): an input's weights decay by decay · (typical norm / (least + their norm))^power."""
+    """(power, least, decay): an input's weights decay by decay · (typical / (least + their norm))^power."""
 
 
 class Plans:

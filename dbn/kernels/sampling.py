@@ -47,7 +47,7 @@ def gibbs(
 
     Units are Bernoulli, except the one-hot `groups` of lower units, each given as (start, size).
     A bias is (units,) or (rows, units); ±1e30 clamps a unit. Returns the last lower states, the last upper
-    states, and the probabilities from which those were drawn.
+    states, and their probabilities. Only those may come from weights that are rounded to 16 bits.
     """
     if steps < 1:
         raise DBNError(f"Gibbs sampling needs at least one step, not {steps}.")

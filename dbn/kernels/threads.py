@@ -56,8 +56,8 @@ def available() -> int:
 def _seconds_waited() -> float:
     """How long this process's threads have stood ready to run without a core."""
     total = 0
-    for task in os.listdir(_TASKS):
-        with suppress(OSError, IndexError), open(f"{_TASKS}/{task}/schedstat", "rb", buffering=0) as file:
+    for task in _TASKS.iterdir():
+        with suppress(OSError, IndexError), (task / "schedstat").open("rb", buffering=0) as file:
             total += int(file.read(100).split()[1])
     return total / 1e9
 

@@ -103,7 +103,7 @@ class Loop:
             count = min(most, max(1, _GROUP_VALUES // (rows * data.inputs.width)))
             progress = [update / total for update in range(done, done + count)]
             batch, rates = data.take(order[: count * rows]), [*map(self.plan.rate_at, progress)]
-            if made := objective.steps(batch, self.optimizer, self.generator, rates, progress):
+            if made := objective.step_group(batch, self.optimizer, self.generator, rates, progress):
                 return made
         self._update(data.take(self.session.ranks.shard(order[:rows])))
         return 1

@@ -19,7 +19,8 @@ class Objective:
     progress = 0.0
     """The share of training that is done, from 0 to just below 1. The loop sets it."""
     takes_groups = False
-    """Whether the loop should offer the next updates to `steps`."""
+    """Whether the loop should offer the next updates to `step_group`. It must hold from the start: rows that
+    are worked out on demand depend on how many are taken at once, and a resumed run must take as many."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -46,7 +47,7 @@ class Objective:
         with torch.enable_grad():
             optimizer.ascend_graph(-self.mean_loss(batch, generator), self.model.parameters())
 
-    def steps(
+    def step_group(
         self,
         batch: Batch,
         optimizer: Optimizer,

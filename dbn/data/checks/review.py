@@ -29,7 +29,7 @@ def review(dataset: Dataset, settings: DataSettings) -> None:
         rows = subsample(len(inputs), _ARRAY_ROWS).numpy()
         values = dense_rows(inputs, rows)
         if targets is None and values.dtype.kind in "biuf" and ((values == 0) | (values == 1)).all():
-            return  # Neither check can find anything among zeros and ones.
+            return  # Zeros and ones hold no placeholders or summaries.
         inputs = pd.DataFrame(values, columns=default_names(inputs.shape[1]))
         targets = None if targets is None else targets.iloc[rows]
     parts = [part.reset_index(drop=True) for part in (inputs, targets) if part is not None]

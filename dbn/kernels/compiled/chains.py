@@ -67,8 +67,6 @@ Packed = tuple[Tensor, Tensor]
 _TASK_BUNDLES = 16
 _LAUNCH_WORK = 10**11
 """Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
-_NARROW_WEIGHTS, _NARROW_SWEEPS = 1 << 15, (64, 300)
-"""The fewest weights, and steps times chains, that repay 16-bit copies of plain and of paired weights."""
 
 _SERIES_LIMIT = 0.5
 _EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(8))
@@ -248,11 +246,6 @@ def _plan(shape: tuple[int, int, int], threads: int) -> tuple[int, ...]:
     return *shape, tasks, lower_space, upper_space, each
 
 
-def _pays_to_narrow(lower: int, upper: int, sweeps: int, paired: bool) -> bool:
-    is_large = lower * upper >= _NARROW_WEIGHTS and sweeps >= _NARROW_SWEEPS[paired]
-    return is_large and max(lower, upper) < narrow.MOST_UNITS
-
-
 def sweep(
     copies: Packed,
     shape: tuple[int, int, int],
@@ -273,28 +266,13 @@ def sweep(
     for done in range(0, steps, most):
         count = min(most, steps - done)
         threads = threads_for(count * rows * (lower * upper // WIDTH + lower + upper))
-        plan = places.buffer_info()[0], len(groups), *_plan(shape, threads)
-        own, key, paired = threads * plan[-1], draw_key(generator), is_paired(up)
-        if not (betas or groups) and _pays_to_narrow(lower, upper, count * rows, paired):
-            sizes = [narrow.narrow_size(padded(a), padded(b)) for a, b in ((lower, upper), (upper, lower))]
-            space = scratch(own + sum(sizes))
-            start = space.data_ptr() + 4 * own
-            sides = (
-                packed[1],
-                start,
-                lower,
-                *operands[:2],
-                packed[0],
-                start + 4 * sizes[0],
-                upper,
-                *operands[2:4],
-            )
-            job = *sides, paired, *operands[6:], *plan[4:], space.data_ptr(), count, key
-            narrow.narrow_kernel(threads, job)
-            narrow.sweep_kernel(threads, job)
+        plan, key = _plan(shape, threads), draw_key(generator)
+        if not (betas or groups or is_paired(up)) and narrow.pays(lower, upper, count * rows):
+            narrow.sweep(packed, plan, operands, threads, count, key)
         else:
-            space, rest = scratch(own), (betas and betas + 8 * done, log_weights, count, key)
-            _chains_kernel(threads, (*packed, paired, space.data_ptr(), *plan, *operands, *rest))
+            space = scratch(threads * plan[-1])
+            job = *packed, is_paired(up), space.data_ptr(), places.buffer_info()[0], len(groups), *plan
+            _chains_kernel(threads, (*job, *operands, betas and betas + 8 * done, log_weights, count, key))
         # The next launch starts from the result of this one.
         operands = *operands[:6], operands[7 if betas else 8], *operands[7:]
 
@@ -317,14 +295,6 @@ def anneal(
     betas = betas.to("cpu", torch.float64).contiguous()
     log_weights, shape = betas.new_zeros(len(lower)), (lower.shape[1], biases[1].shape[-1], len(lower))
     operands = *flatten(*map(locate_bias, biases)), lower.data_ptr(), lower.data_ptr(), 0, 0
-    sweep(
-        copies,
-        shape,
-        rbm.groups,
-        operands,
-        len(betas) - 1,
-        generator,
-        betas.data_ptr(),
-        log_weights.data_ptr(),
-    )
+    own = betas.data_ptr(), log_weights.data_ptr()
+    sweep(copies, shape, rbm.groups, operands, len(betas) - 1, generator, *own)
     return lower, log_weights

@@ -143,7 +143,7 @@ class Contrast:
     def _run_mixed(
         self, parts: Parts, scale: Scale, batch: Slot, step: tuple[Any, ...], squeeze: Slot
     ) -> int:
-        """The same for a layer with real units, and then the step of their scale. Returns the standard rows."""
+        """The same with real units, and then the step of their scale. Returns the standard rows."""
         rows, chains, size, buffer = self._rows, self._chains, self._sizes[0], self._program.buffer
         is_grouped = scale.real.new_zeros(size)
         for start, count in parts.groups:

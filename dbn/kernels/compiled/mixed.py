@@ -90,10 +90,10 @@ def _draw(launch: Any) -> None:
                 count, noise = job.size - column, uniform(job.key, column, row, 0, 0)
                 field = load_some(job.field, row * job.size + column, count)
                 drawn = where(noise * reciprocal_sigmoid(field) < 1.0, 1.0, 0.0)
-                real = 0.0 < load_some(job.real, column, count)
+                real = load_some(job.real, column, count) != 0.0
                 if real:
                     drawn = where(real, field + normal(noise), drawn)
-                grouped = 0.0 < load_some(job.grouped, column, count)
+                grouped = load_some(job.grouped, column, count) != 0.0
                 if grouped:
                     drawn = where(grouped, field + _minus_log(_minus_log(noise)), drawn)
                 store_some(states, column, count, drawn)

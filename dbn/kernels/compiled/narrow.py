@@ -1,4 +1,4 @@
-"""Gibbs sweeps on 16-bit copies of the weights, which halve what a sweep reads and leave its draws as they are.
+"""Gibbs sweeps on 16-bit copies of the weights, which halve what a sweep reads and change none of its draws.
 
 Each column is scaled to whole numbers, whose sums are exact, so its rounding errors bound the error of its
 field. The few draws that so small an error could turn are made again from the float32 weights.
@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
-from dbn.kernels.compiled.launch import Kernel, next_member, next_task, span_of, whole_tiles
+from dbn.kernels.compiled.launch import Kernel, next_member, next_task, padded, scratch, span_of, whole_tiles
 from dbn.kernels.compiled.layers import (
     LOWER,
     UPPER,
@@ -21,7 +21,7 @@ from dbn.kernels.compiled.layers import (
     read_states,
     write_states,
 )
-from dbn.kernels.compiled.pairs import HALF, HAS_PAIRS, unpaired
+from dbn.kernels.compiled.pairs import HALF
 from dbn.kernels.compiled.rows import BUNDLE, Lists, lists_in
 from dbn.kernels.compiled.shuffles import append_places
 from dbn.kernels.compiled.vector import (
@@ -31,7 +31,6 @@ from dbn.kernels.compiled.vector import (
     INTS,
     WIDTH,
     Floats,
-    Vector,
     at,
     clip,
     count_bits,
@@ -53,7 +52,8 @@ from dbn.kernels.compiled.vector import (
     where,
 )
 
-MOST_UNITS = 1 << 16
+_FEWEST_WEIGHTS, _FEWEST_SWEEPS = 1 << 15, 64
+_MOST_UNITS = 1 << 16
 """From here on, a sum could overflow 32 bits."""
 _LARGEST, _ROUNDER = 32767.0, 1.5 * 2**23
 _WORDS = ir.VectorType(I32, HALF)
@@ -75,7 +75,7 @@ def _store_row(builder: Any, tile: Any, offset: Any, numbers: Any) -> None:
 
 @instruction(vector, vector, None, types.int64)
 def _add_row(builder: Any, sums: Any, tile: Any, place: Any) -> Any:
-    """`sums` has the bits of integers: the sums of the words, which may wrap, then those of their upper halves."""
+    """`sums` holds integers: the sums of the words, which may wrap, then those of their upper halves."""
     row = builder.gep(builder.bitcast(tile, ir.IntType(16).as_pointer()), [place])
     words = builder.load(builder.bitcast(row, _WORDS.as_pointer()), align=4)
     both = shuffle(builder, words, builder.ashr(words, _WORDS([16] * HALF)), range(WIDTH))
@@ -115,7 +115,6 @@ _narrow_size = inlined(narrow_size)
 class _Sweeps(NamedTuple):
     lower: _Side
     upper: _Side
-    paired: int
     start: Floats
     lower_states: Floats
     upper_states: Floats
@@ -130,12 +129,6 @@ class _Sweeps(NamedTuple):
     key: int
 
 
-@inlined
-def _row_of(tile: Floats, row: int, paired: int) -> Vector:
-    values = load(tile, (row >> paired) * WIDTH)
-    return unpaired(values, row & 1) if HAS_PAIRS and paired else values
-
-
 def _narrow(launch: Any) -> None:
     job = launch[0]
     while True:
@@ -144,13 +137,13 @@ def _narrow(launch: Any) -> None:
             column, side, height = column - whole_tiles(side.size), job.upper, whole_tiles(side.size)
             if column >= side.size:
                 return
-        source = at(side.packed, column * height >> job.paired)
+        source = at(side.packed, column * height)
         tile, peak = at(side.narrow, _narrow_size(column, height)), full(1e-20)
         for row in range(height):
-            peak = clip(magnitude(_row_of(source, row, job.paired)), peak, 1e38)
+            peak = clip(magnitude(load(source, row * WIDTH)), peak, 1e38)
         factor, net, gross = _LARGEST / peak, full(0.0), full(0.0)
         for row in range(height):
-            exact = _row_of(source, row, job.paired) * factor
+            exact = load(source, row * WIDTH) * factor
             rounded = (exact + _ROUNDER) - _ROUNDER
             _store_row(tile, row * HALF, rounded)
             net, gross = net + (exact - rounded), gross + magnitude(exact - rounded)
@@ -162,7 +155,7 @@ def _narrow(launch: Any) -> None:
 
 @routine
 def _list_flips(layer: Layer, lists: Lists, step: int) -> None:
-    """Each chain has three counts: of units that went off, of those and the ones that came on, and of all on."""
+    """A chain has three counts: the units that went off, all that flipped, and all that are on."""
     for chain in range(layer.chains):
         bits, heard = at(layer.bits, chain * layer.tiles), at(layer.heard, chain * layer.tiles)
         active = flipped = 0
@@ -219,17 +212,12 @@ def _draw(launch: Any, stream: int, layer: Layer, other: Layer, lists: Lists, fi
             noise = uniform(job.key, column, first + chain, step, stream)
             reciprocal = reciprocal_sigmoid(field)
             if stream == UPPER and step == job.steps - 1:
-                store_some(
-                    job.upper_mean,
-                    (first + chain) * layer.size + column,
-                    layer.size - column,
-                    1.0 / reciprocal,
-                )
+                means = at(job.upper_mean, (first + chain) * layer.size)
+                store_some(means, column, layer.size - column, 1.0 / reciprocal)
             excess = fma(noise, reciprocal, -1.0)
             bits = excess < 0.0
             sure = load(tile, height * HALF + WIDTH) * (1.0 - noise) < magnitude(excess)
-            # Paired weights are rounded far more coarsely, so nothing would be gained.
-            doubts = 0 if job.paired else present & ~sure
+            doubts = present & ~sure
             while doubts:
                 bit = doubts & -doubts
                 exact = _exact_sum(back, layer.tiles * WIDTH, other, chain, column + count_bits(bit - 1))
@@ -247,7 +235,7 @@ def _sweep(launch: Any) -> None:
         lower = layer_in(space, chains, job.lower.size)
         upper = layer_in(at(space, job.lower_space), chains, job.upper.size)
         widest = max(lower.tiles, upper.tiles) * WIDTH
-        lists = lists_in(at(space, job.lower_space + job.upper_space), chains, widest, job.paired)
+        lists = lists_in(at(space, job.lower_space + job.upper_space), chains, widest, 0)
         read_states(upper, at(job.start, first * upper.size))
         for half in range(2 * job.steps):
             layer, other = (lower, upper) if half & 1 == LOWER else (upper, lower)
@@ -257,4 +245,26 @@ def _sweep(launch: Any) -> None:
         task = next_task(launch)
 
 
-narrow_kernel, sweep_kernel = Kernel(_Sweeps, _narrow), Kernel(_Sweeps, _sweep)
+_narrow_kernel, _sweep_kernel = Kernel(_Sweeps, _narrow), Kernel(_Sweeps, _sweep)
+
+
+def pays(lower: int, upper: int, sweeps: int) -> bool:
+    """Whether so many sweeps, over all chains, repay making the copies."""
+    return lower * upper >= _FEWEST_WEIGHTS and sweeps >= _FEWEST_SWEEPS and max(lower, upper) < _MOST_UNITS
+
+
+def sweep(
+    packed: tuple[int, int], plan: tuple[int, ...], operands: tuple[int, ...], threads: int, *rest: Any
+) -> None:
+    """One launch of `chains.sweep`, with its plan and operands. The rest are the steps and the key."""
+    (lower, upper), own = plan[:2], threads * plan[-1]
+    into_lower = narrow_size(padded(lower), padded(upper))
+    space = scratch(own + into_lower + narrow_size(padded(upper), padded(lower)))
+    copies = space.data_ptr() + 4 * own
+    job = (
+        packed[1], copies, lower, *operands[:2],
+        packed[0], copies + 4 * into_lower, upper, *operands[2:4],
+        *operands[6:], *plan[2:], space.data_ptr(), *rest,
+    )  # fmt: skip
+    _narrow_kernel(threads, job)
+    _sweep_kernel(threads, job)

@@ -12,7 +12,7 @@ from dbn.kernels.compiled.products import is_paired, multiply
 from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
 from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
 from dbn.kernels.compiled.vector import WIDTH, Floats, at, fma, full, is_given, load_some, store_some
-from dbn.kernels.parts import NetworkParts
+from dbn.kernels.parts import NetworkLayer, NetworkParts
 from dbn.kernels.rules import Rule
 
 
@@ -147,7 +147,7 @@ class Backpropagation:
 
     def _record(self, parts: NetworkParts, rule: Rule, rows: int, *slots: Slot) -> None:
         (rate, epsilon, values, targets, row_weights), buffer = (*slots, 0)[:5], self._program.buffer
-        taken = []
+        taken: list[tuple[NetworkLayer, int, int]] = []
         for layer in parts.layers:
             (size, depth), is_head = layer.matrix.weight.shape, layer is parts.layers[-1]
             centred, outputs, gain = buffer(rows, depth), buffer(rows, size), 1.0 if taken else parts.gain

@@ -52,13 +52,6 @@ def pair_up(builder: Any, even: Any, odd: Any, added: Any) -> Any:
     return builder.bitcast(builder.or_(low, high), FLOATS)
 
 
-@instruction(vector, vector, types.boolean)
-def unpaired(builder: Any, pairs: Any, is_odd: Any) -> Any:
-    """One of the two rows of `pair_up`."""
-    moved = builder.shl(builder.bitcast(pairs, INTS), splat(builder, builder.select(is_odd, I32(0), I32(16))))
-    return builder.bitcast(builder.and_(moved, splat(builder, I32(-1 << 16))), FLOATS)
-
-
 @instruction(vector, vector, vector)
 def pair_along(builder: Any, first: Any, second: Any) -> Any:
     """Neighbouring lanes of two vectors, end to end."""

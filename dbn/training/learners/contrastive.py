@@ -55,6 +55,7 @@ class Contrastive(Learner):
         kind = type(self.sampler)
         is_plain = kind is Persistent or (kind is FromData and not role.classes)
         self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or self.l1)
+        self.takes_groups = self.may_fuse
         self.is_gibbs = kind in (FromData, Persistent)
         self._fused: kernels.ContrastiveStep | None = None
         self.bind()
@@ -159,9 +160,7 @@ class Contrastive(Learner):
         visible = None if is_whole else self.completed(batch, generator)
         if self.may_fuse and batch.weight is None and (self._fused or self._fuse(batch.visible, optimizer)):
             rows = batch.visible if visible is None else self.model.visible.restore(visible)
-            states = self._run_fused(rows, optimizer, generator, (), [self.progress])
-            self.takes_groups = is_whole and states is not None
-            if states is not None:
+            if (states := self._run_fused(rows, optimizer, generator, (), [self.progress])) is not None:
                 return states
         visible = self.completed(batch, generator) if visible is None else visible
         data = self.data_state(visible, batch, generator)
@@ -190,7 +189,7 @@ class Contrastive(Learner):
             keep_normalizable(self.model, offsets)
         return chains["visible"]
 
-    def steps(
+    def step_group(
         self,
         batch: Batch,
         optimizer: Optimizer,
@@ -198,12 +197,16 @@ class Contrastive(Learner):
         rates: Sequence[float],
         progress: Sequence[float],
     ) -> int:
-        count, sweeps = len(rates), self.gibbs_steps
+        is_plain = batch.weight is None and not (batch.has_gaps or batch.has_unlabelled)
+        self.takes_groups = self.may_fuse and is_plain
+        size, count, sweeps = len(batch.values) // len(rates), len(rates), self.gibbs_steps
+        if not (self.takes_groups and (self._fused or self._fuse(batch.visible[:size], optimizer))):
+            return 0
         if not isinstance(schedule := self.settings.gibbs_steps, int):
             count = next(
                 (k for k, share in enumerate(progress) if scheduled(schedule, share) != sweeps), count
             )
-        rows = batch.visible[: len(batch.values) // len(rates) * count]
+        rows = batch.visible[: size * count]
         states = self._run_fused(rows, optimizer, generator, rates[:count], progress[:count])
         return 0 if states is None else count
 

@@ -11,17 +11,14 @@ from dbn.units import Bernoulli
 
 
 def fused_step(
-    model: Any, matrices: dict[nn.Linear, Any], optimizer: Optimizer, **loss: Any
+    model: Any, matrices: dict[nn.Linear, Any], optimizer: Optimizer
 ) -> kernels.NetworkStep | None:
     """For sigmoid layers with no noise, feedback or frozen part. `matrices` has those already prepared."""
     if type(model) is not CentredNetwork or any(model.noise) or any(model.network.feedback):
         return None
     is_free = all(parameter.requires_grad for parameter in model.parameters())
-    if (
-        not is_free
-        or optimizer.ranks.size > 1
-        or any(type(own) is not Bernoulli for own in model.hidden_units)
-    ):
+    is_sigmoid = all(type(units) is Bernoulli for units in model.hidden_units)
+    if not (is_free and is_sigmoid) or optimizer.ranks.size > 1:
         return None
     layers = [
         kernels.NetworkLayer(
@@ -32,4 +29,4 @@ def fused_step(
         )
         for layer, centre in zip(model.network.linears, model.centres, strict=True)
     ]
-    return kernels.NetworkStep(layers, model.gain, **loss)
+    return kernels.NetworkStep(layers, model.gain)

@@ -13,6 +13,7 @@ from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.rows import Rows
 from dbn.errors import DBNError, warn
+from dbn.kernels import NetworkStep
 from dbn.models import Generative
 from dbn.models.network import Network
 from dbn.settings import Fraction, NonNegative, Positive, Whole
@@ -101,7 +102,8 @@ class _Prediction(NetworkObjective):
         # A rounded layer takes its gradient from its products alone.
         super().__init__(model, may_round=may_round and not selection)
         self.weights, self.selection, self.decay = weights, selection, decay
-        self._fused: Any = None
+        self.takes_groups = True
+        self._fused: NetworkStep | None = None
 
     def _input_squares(self) -> Tensor:
         return self.model.network.linears[0].weight.square().sum(0)
@@ -130,26 +132,27 @@ class _Prediction(NetworkObjective):
         return (squares / (2 * variance.clamp(min=_LEAST_VARIANCE))).sum(1)
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
-        self.takes_groups = bool(self.steps(batch, optimizer, generator, [optimizer.weight_rule.rate], ()))
-        if self.takes_groups:
+        if self.step_group(batch, optimizer, generator, [optimizer.weight_rule.rate], [self.progress]):
             return
         super().step(batch, optimizer, generator)
         if self.weights is None:
             self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
 
-    def steps(
+    def step_group(
         self, batch: Any, optimizer: Optimizer, generator: Generator, rates: Sequence[float], progress: Any
     ) -> int:
-        if self._fused is None:
-            loss = {"class_weights": self.weights, "variance_rule": (_VARIANCE_UPDATE, _LEAST_VARIANCE)}
-            selection = self.selection, _LEAST_NORM, self.decay
-            self._fused = (
-                fused_step(self.model, self._couplings, optimizer, selection=selection, **loss) or False
-            )
-        if self._fused and self.weights is None:
-            self._fused.variance = self.state.setdefault("variance", torch.ones_like(batch.target[0]))
-        parts = [part for part in (batch.values, batch.target, batch.weight) if part is not None]
-        return len(rates) if self._fused and self._fused(parts, optimizer.weight_rule, rates) else 0
+        if self.takes_groups and not self._fused:
+            self._fused = fused_step(self.model, self._couplings, optimizer)
+        if fused := self._fused:
+            fused.class_weights, fused.selection = self.weights, (self.selection, _LEAST_NORM, self.decay)
+            if self.weights is None:
+                fused.variance = self.state.setdefault("variance", torch.ones_like(batch.target[0]))
+                fused.variance_rule = _VARIANCE_UPDATE, _LEAST_VARIANCE
+            parts = [part for part in (batch.values, batch.target, batch.weight) if part is not None]
+            if fused(parts, optimizer.weight_rule, rates):
+                return len(rates)
+        self._fused, self.takes_groups = None, False
+        return 0
 
     def repeats(self, batch: Batch) -> Hashable:
         return are_binary(self.model.hidden_units) or None
