@@ -9,7 +9,7 @@ import pytest
 import torch
 from enumeration import binary_states
 
-from dbn.training.learners.contrastive import Contrastive
+from dbn.training.loop import Loop
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
@@ -27,13 +27,14 @@ def test_the_benchmark_prints_each_chosen_case_with_the_ratio_of_its_times():
 @pytest.mark.parametrize(("method", "steps"), [("pcd", 1), ("cd", 10)])
 def test_a_timed_fit_makes_the_updates_that_it_is_divided_by(method, steps, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
-    peers, step, seen = import_module("speed_peers"), Contrastive.step, []
+    peers, advance, seen = import_module("speed_peers"), Loop._advance, []
 
-    def counted(self, batch, *rest):
-        seen.append((self.name, self.gibbs_steps, len(batch.values)))
-        return step(self, batch, *rest)
+    def counted(self, order, rows, *rest):
+        made = advance(self, order, rows, *rest)
+        seen.extend([(self.objective.name, self.objective.gibbs_steps, rows)] * made)
+        return made
 
-    monkeypatch.setattr(Contrastive, "step", counted)
+    monkeypatch.setattr(Loop, "_advance", counted)
     rows = binary_states(8)[:200].to(torch.float32)
     peers.OURS.train(peers.Training(rows, (5,), 10, method, steps))(60)
     assert seen == [(method, steps, 10)] * 60

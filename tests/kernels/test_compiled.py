@@ -49,6 +49,7 @@ def run_everything(seed):
     # Near this density some bundles of chains are listed and some are not.
     start = kernels.bernoulli(torch.full((150, 200), -0.4), generator)
     lower, upper, mean = kernels.gibbs(matrix, *biases, start, 20, generator, groups=((60, 10),))
+    ungrouped = kernels.gibbs(matrix, *biases, start, 3, generator)
     betas = torch.linspace(0, 1, 20, dtype=torch.float64)
     annealed = kernels.anneal(matrix, *biases, biases[0] / 2, lower, betas, generator)
     moments, rule = (torch.zeros(330, 200), torch.zeros(330, 200)), Rule(True, 0.01, 0.9, 0.01, 1)
@@ -59,6 +60,7 @@ def run_everything(seed):
         lower,
         upper,
         mean,
+        *ungrouped,
         *annealed,
         *shifts,
         *moments,
@@ -94,7 +96,7 @@ def test_kernels_stay_inside_their_scratch_memory(monkeypatch, set_threads, seed
         buffers.append(torch.full((floats + 8192,), torch.nan))
         return buffers[-1][4096:-4096]
 
-    for module in ("chains", "products", "updates"):
+    for module in ("chains", "narrow", "products", "updates"):
         monkeypatch.setattr(f"dbn.kernels.compiled.{module}.scratch", fenced)
     assert all(map(torch.equal, run_everything(seed), expected))
     assert buffers

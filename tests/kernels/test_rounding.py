@@ -105,3 +105,20 @@ def test_a_trained_model_is_scored_and_sampled_without_rounding(monkeypatch, gen
     expected = results()
     monkeypatch.setenv("DBN_PRECISION", "float32")
     assert results() == expected
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (700, 300)])
+@pytest.mark.parametrize("outlier", [1, 300], ids=["even", "coarse"])
+def test_sweeps_on_16_bit_weights_make_the_draws_of_float32(monkeypatch, shape, outlier, generator):
+    # Sums of these are exact in float32. An outlier makes its row and its column round coarsely.
+    weight = (200 * torch.randn(shape, generator=generator)).round() / 1024
+    weight[::7, 0] *= outlier
+    weight[0, ::7] *= outlier
+    biases = [torch.randn(70, shape[0], generator=generator), torch.randn(shape[1], generator=generator)]
+    biases[0][::3, -1], biases[0][1::3, -1] = 1e30, -1e30
+    start, results = kernels.bernoulli(torch.zeros(70, shape[1]), generator), []
+    for pays in (True, False):
+        monkeypatch.setattr("dbn.kernels.compiled.narrow.pays", lambda *_, pays=pays: pays)
+        results.append(kernels.gibbs(WeightMatrix(weight), *biases, start, 20, generator.manual_seed(1)))
+    assert all(map(torch.equal, results[0][:2], results[1][:2]))
+    torch.testing.assert_close(results[0][2], results[1][2], rtol=0, atol=5e-4 * outlier)
