@@ -1,6 +1,6 @@
 """Time this package and its peers, interleaved, and print Markdown tables. See docs/performance.md.
 
-python benchmarks/speed.py [--only CASE] [--threads N] [--quick]
+python benchmarks/speed.py [--only CASE] [--threads N] [--avx2] [--quick]
 """
 
 import argparse
@@ -19,6 +19,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 import numpy as np
+import speed_fits
 import torch
 from speed_limits import limits_table
 from speed_peers import LIBRARIES, OURS, PLAIN, UNROUNDED, Contender, Job, Training, with_precision
@@ -32,6 +33,16 @@ from dbn.data.sources import read_source
 
 SETTLING_SECONDS = 0.1
 """NumPy's and torch's idle threads spin for a while, which would slow the next contender."""
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+"""Each library reads its variable as it is loaded."""
 
 
 class Material:
@@ -61,6 +72,20 @@ class Material:
         """The signs of random projections of the images."""
         projection = torch.randn(784, 784, generator=torch.Generator().manual_seed(0))
         return ((self.grey - self.grey.mean(0)) @ projection > 0).float()
+
+    @cached_property
+    def half(self) -> Tensor:
+        return self.binary[:30_000]
+
+    @cached_property
+    def real(self) -> Tensor:
+        """Standardised random projections of the images."""
+        values = self.grey[:30_000] @ torch.randn(784, 784, generator=torch.Generator().manual_seed(0))
+        return (values - values.mean(0)) / values.std(0)
+
+    @cached_property
+    def few_real(self) -> Tensor:
+        return self.real[:5000, :50].contiguous()
 
     @cached_property
     def features(self) -> Tensor:
@@ -106,6 +131,7 @@ def cases(material: Material) -> dict[str, Case]:
     return {
         "gibbs": Case("Gibbs sweep", lambda who: who.gibbs(material.rbm, material.binary[:100]), 100, 100),
         "pcd": Case("PCD-1 update", training("binary", (500,), 100), 3000, 100),
+        "fit": Case("PCD-1, a whole fit of 2 epochs", training("half", (500,), 100), 600, 600),
         "cd10": Case("CD-10 update", training("binary", (500,), 100, "cd", 10), 600, 20),
         "ais": Case("AIS temperature", lambda who: who.ais(material.rbm, 100), 2000, 150),
         "small": Case("PCD-1, 64 × 32, batch 10", training("small", (32,), 10), 5000, 1000),
@@ -116,6 +142,10 @@ def cases(material: Material) -> dict[str, Case]:
         "grey": Case("CD-1, grey pixels", training("grey", (500,), 100, "cd"), 1800, 60),
         "dense": Case("PCD-1, half the units on", training("half_on", (500,), 100), 1800, 60),
         "dense-gibbs": Case("Gibbs, half the units on", gibbs("half_on", 500, 100, 1200), 100, 100),
+        "gaussian": Case("CD-1, Gaussian", training("real", (500,), 100, "cd", 1, "gaussian"), 900, 60),
+        "small-gaussian": Case(
+            "CD-1, Gaussian, 50 × 128", training("few_real", (128,), 100, "cd", 1, "gaussian"), 3000, 300
+        ),
         "stack": Case(
             "CD-1, 784-500-500-2000, grey", training("grey", (500, 500, 2000), 100, "cd"), 1200, 30
         ),
@@ -159,8 +189,9 @@ def summary(times: list[float] | None) -> str:
 def ratios(times: dict[str, list[float]]) -> list[str]:
     medians = {name: statistics.median(values) for name, values in times.items()}
     medians.pop(UNROUNDED.name, None)
-    ours, plain = medians.pop(OURS.name), medians.pop(PLAIN.name)
-    return [f"**{min(medians.values()) / ours:.1f}×**" if medians else "–", f"{plain / ours:.1f}×"]
+    ours, plain = medians.pop(OURS.name), medians.pop(PLAIN.name, None)
+    fastest = f"**{min(medians.values()) / ours:.1f}×**" if medians else "–"
+    return [fastest, f"{plain / ours:.1f}×" if plain else "–"]
 
 
 def print_row(cells: list[str], *, is_header: bool = False) -> None:
@@ -224,17 +255,20 @@ def print_activity(material: Material) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = [*cases(Material(True)), "limits", "compile", "rounding"]
+    names = [*cases(Material(True)), "limits", "compile", *speed_fits.TABLES, "rounding"]
     parser.add_argument("--only", action="append", choices=names, metavar="CASE", help=", ".join(names))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--avx2", action="store_true", help="hold all contenders to AVX2")
     parser.add_argument(
         "--quick", action="store_true", help="a smoke test without MNIST; its times mean little"
     )
     options = parser.parse_args()
     if min(options.threads, options.repeats) < 1:
         parser.error("--threads and --repeats must be at least 1")
-    chosen = options.only or names[: -2 if options.quick else -1]
+    if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
+        sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | AVX2_ONLY))
+    chosen = options.only or names[: names.index("compile") + (not options.quick)]
     material, repeats = Material(options.quick), 1 if options.quick else options.repeats
 
     warnings.simplefilter("ignore")
@@ -258,6 +292,10 @@ def main() -> None:
         print_activity(material)
     if "compile" in chosen:
         print_compilation()
+    for title, table in (entry for name, entry in speed_fits.TABLES.items() if name in chosen):
+        print(f"\n{title}\n")
+        for number, row in enumerate(table(material, repeats)):
+            print_row(row, is_header=not number)
     if "rounding" in chosen:
         print_rounding(material)
     if "limits" in chosen:

@@ -29,6 +29,7 @@ class Training:
     batch: int
     method: str = "pcd"
     steps: int = 1
+    visible: str = "bernoulli"
 
     def rows_and_epochs(self, updates: int) -> tuple[Tensor, int]:
         rows = self.data[: updates * self.batch]
@@ -76,6 +77,7 @@ class Ours(Contender):
         def fit(updates: int) -> dbn.DBNTransformer:
             rows, epochs = task.rows_and_epochs(updates)
             settings = {"method": task.method, "gibbs_steps": task.steps, "batch_size": task.batch}
+            settings["visible"] = "auto" if task.visible == "bernoulli" else task.visible
             estimator = dbn.DBNTransformer(task.hidden, pretrain_epochs=epochs, device="cpu", **settings)
             return estimator.fit(rows.numpy())
 
@@ -87,12 +89,12 @@ def with_precision(name: str):
 
 
 class Unrounded(Contender):
-    """Only training ever rounds."""
+    """Only the training of binary units ever rounds."""
 
     name, module = "dbn, float32", "dbn"
 
-    def train(self, task: Training) -> Job:
-        return with_precision("float32")(OURS.train(task))
+    def train(self, task: Training) -> Job | None:
+        return with_precision("float32")(OURS.train(task)) if task.visible == "bernoulli" else None
 
 
 class ScikitLearn(Contender):
@@ -125,11 +127,14 @@ class ScikitLearn(Contender):
                 model.set_params(random_state=0).fit(values)
                 values = model.transform(values) if layer < len(task.hidden) else values
 
-        return fit if task.steps == 1 else None
+        return fit if task.steps == 1 and task.visible == "bernoulli" else None
 
 
 class Learnergy(Contender):
-    """It knows only CD, which takes the same products as PCD. Its pseudo-likelihood a batch is left out."""
+    """It knows only CD, which takes the same products as PCD. Its pseudo-likelihood a batch is left out.
+
+    Its Gaussian units are neither drawn nor scaled: it takes their means, and is given standard data.
+    """
 
     name, module = "learnergy", "learnergy.models.deep"
 
@@ -159,9 +164,10 @@ class Learnergy(Contender):
                 "temperature": 1,
             }
             settings = {name: (value,) * depth for name, value in settings.items()}
-            net = DBN(("bernoulli",) * depth, rows.shape[1], task.hidden, **settings)
+            net = DBN((task.visible,) * depth, rows.shape[1], task.hidden, **settings)
             for model in net.models:
                 model.pseudo_likelihood = lambda samples: torch.zeros(())
+                model.normalize = False
             dataset = torch.utils.data.TensorDataset(rows, torch.zeros(len(rows)))
             net.fit(dataset, batch_size=task.batch, epochs=(epochs,) * depth)
 
@@ -207,7 +213,7 @@ class Rbms(Contender):
                 chains, _ = fit_batch_pcd((batch, weights), chains, model, task.steps, beta=1.0)
                 optimizer.step()
 
-        return fit if len(task.hidden) == 1 else None
+        return fit if len(task.hidden) == 1 and task.visible == "bernoulli" else None
 
 
 def shuffled(rows: Tensor, batch: int, epochs: int):
@@ -253,14 +259,14 @@ class PlainTorch(Contender):
 
         return run
 
-    def train(self, task: Training) -> Job:
+    def train(self, task: Training) -> Job | None:
         def fit(updates: int) -> None:
             rows, epochs = task.rows_and_epochs(updates)
             for layer, size in enumerate(task.hidden, 1):
                 weight, hidden_bias = self._train_layer(task, rows, size, epochs)
                 rows = torch.addmm(hidden_bias, rows, weight).sigmoid_() if layer < len(task.hidden) else rows
 
-        return fit
+        return fit if task.visible == "bernoulli" else None
 
     def _train_layer(self, task: Training, rows: Tensor, size: int, epochs: int) -> tuple[Tensor, Tensor]:
         weight, visible_bias, hidden_bias = parameters(dbn.RBM(rows.shape[1], size).to(rows.device))
