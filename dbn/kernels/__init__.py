@@ -7,7 +7,7 @@ The two draw from the same distributions, but not the same numbers.
 from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
 from dbn.kernels.networks import NetworkStep
-from dbn.kernels.parts import NetworkLayer, Scale
+from dbn.kernels.parts import Gaps, NetworkLayer, Scale
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, gibbs
 from dbn.kernels.selection import training_precision, use
@@ -16,6 +16,7 @@ from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
     "ContrastiveStep",
+    "Gaps",
     "NetworkLayer",
     "NetworkStep",
     "Outer",

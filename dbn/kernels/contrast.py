@@ -18,8 +18,8 @@ from dbn.kernels.weights import MOST_CASES
 class ContrastiveStep(Parts):
     """The positive phase, the chains, centering and the updates of all parameters.
 
-    On binary units it draws the same numbers as the separate kernels would. All its tensors change in place,
-    and it has no state of its own, so a new one goes on exactly as an old one would.
+    On whole binary rows it draws the same numbers as the separate kernels would. All its tensors change in
+    place, and it has no state of its own, so a new one goes on exactly as an old one would.
     """
 
     _plans: Plans = field(default_factory=Plans, init=False, repr=False)
@@ -48,7 +48,8 @@ class ContrastiveStep(Parts):
         written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
         written += (scale.log_scale, *scale.moments) if scale else ()
         copies = matrix.packed(False), matrix.packed(True)
-        plans = self._plans.on([matrix.weight, *copies, *written, *(scale or ())[:-1]])
+        read = *(scale or ())[:-1], *(self.gaps or ())[:1]
+        plans = self._plans.on([matrix.weight, *copies, *written, *read])
         key = rows, batch.shape[1:], steps, rule._replace(rate=0.0, step=0)
         if key not in plans:
             plans[key] = (
@@ -74,5 +75,7 @@ class ContrastiveStep(Parts):
         ]
         if scale := self.scale:
             expected.append(([*scale[1:-1], *scale.moments], [(lower,)] * (5 + rule.adam)))
+        if self.gaps:
+            expected.append(([self.gaps.means], [(lower,)]))
         is_small = rows + count <= MOST_CASES and lower + upper < MOST_UNITS
         return batch.shape == (rows, lower) and is_small and all_fit(expected)

@@ -23,6 +23,14 @@ class Scale(NamedTuple):
     moments: Sequence[Tensor]
 
 
+class Gaps(NamedTuple):
+    """Each NaN is drawn given its row: by steps of mean field from `means`, and then by Gibbs sweeps."""
+
+    means: Tensor
+    mean_steps: int
+    sweeps: int
+
+
 @dataclass
 class Parts:
     """Of CD or PCD."""
@@ -42,6 +50,7 @@ class Parts:
     ends_on_means: bool = False
     """Whether the last sweep takes the means of the lower units in place of a draw."""
     scale: Scale | None = None
+    gaps: Gaps | None = None
 
 
 class NetworkLayer(NamedTuple):

@@ -97,6 +97,35 @@ def test_given_the_chains_a_fused_update_of_mixed_units_is_the_separate_one(bloc
     torch.testing.assert_close(*map(left_by, (ours, theirs), optimizers), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("blocks", [mixed(0, 2, 3), mixed(1, 1, 3)], ids=["binary", "mixed"])
+@pytest.mark.parametrize("sweeps", [1, 40])
+@torch.no_grad()
+def test_fused_updates_draw_gaps_as_the_separate_kernels_do(monkeypatch, blocks, sweeps, generator):
+    monkeypatch.setattr("dbn.training.learners.contrastive._GAP_GIBBS_STEPS", sweeps)
+    rbm = random_rbm(5, 70, generator, 0.35, visible=blocks)
+    rows = rbm.sample(50, generator=generator)
+    rbm.visible.remember(rows)
+    learner = contrastive(rbm, "cd", min_deviation=0.001)
+    if learner.deviation:
+        learner.deviation.highest = learner.deviation.lowest = rbm.visible.log_scale.clone()
+    row = rows[0].clone()
+    row[:4] = torch.nan
+    batch, optimizer = (
+        Batch(row.repeat(2000, 1), has_gaps=True),
+        Optimizer(rbm, adam=False, momentum=0, decay=0),
+    )
+    # At this rate, the offsets are the means of the last batch once its gaps are drawn.
+    monkeypatch.setattr("dbn.training.learners.contrastive.OFFSET_RATE", 1.0)
+    learner.step(batch, optimizer, generator)
+    ours = [
+        (learner.step(batch, optimizer, generator), learner.state["offset0"].clone())[1] for _ in range(20)
+    ]
+    theirs = torch.cat([learner.completed(batch, generator) for _ in range(20)])
+    assert learner._fused.gaps
+    errors = (torch.stack(ours).mean(0) - theirs.mean(0)).abs()
+    assert (errors <= 4.5 * theirs.std(0) * (2 / len(theirs)) ** 0.5 + 1e-5).all()
+
+
 @torch.no_grad()
 def prediction(sizes, has_classes, selection=0.0, noise=None):
     generator = torch.Generator().manual_seed(0)
@@ -151,10 +180,11 @@ def learner_of(kind):
     rows = units.sample(torch.randn(103, units.size, generator=generator), generator)
     rbm = dbn.RBM(units.size, 70, visible=blocks, generator=generator)
     rbm.start_from(rows)
+    rows[::3, 1:5] = torch.nan if kind == "gaps" else rows[::3, 1:5]
     return contrastive(rbm, "pcd", LayerRole(is_new=True), gibbs_steps=[1, 2, 3]), Examples(Rows.of(rows))
 
 
-@pytest.mark.parametrize("kind", ["binary", "mixed", "classes", "quantities"])
+@pytest.mark.parametrize("kind", ["binary", "mixed", "gaps", "classes", "quantities"])
 def test_groups_and_threads_change_no_bit(monkeypatch, set_threads, kind):
     monkeypatch.setattr("dbn.kernels.compiled.programs.MOST_ROUNDS", 2)
     expected = trained(*(made := learner_of(kind)))
@@ -164,6 +194,13 @@ def test_groups_and_threads_change_no_bit(monkeypatch, set_threads, kind):
     monkeypatch.setattr("dbn.training.loop._LIGHT_WORK", 0)
     monkeypatch.setattr("dbn.training.loop._GROUP_VALUES", 1)
     torch.testing.assert_close(trained(*learner_of(kind)), expected, rtol=0, atol=0)
+
+
+def test_a_large_model_draws_its_gaps_before_the_fused_update(monkeypatch):
+    monkeypatch.setattr("dbn.training.learners.contrastive._GAP_WEIGHTS", 0)
+    learner, examples = learner_of("gaps")
+    assert all(tensor.isfinite().all() for tensor in trained(learner, examples).values())
+    assert learner._fused and not (learner._fused.gaps or learner.takes_groups)
 
 
 @pytest.mark.parametrize("kind", ["binary", "classes"])

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from dbn.kernels.compiled.chains import sweep
 from dbn.kernels.compiled.draws import draw
 from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
-from dbn.kernels.compiled.mixed import draw_mixed, standardize_kernel, widen_kernel
+from dbn.kernels.compiled.mixed import draw_mixed, fill_gaps, kinds_of, standardize_kernel, widen_kernel
 from dbn.kernels.compiled.products import is_paired, multiply
 from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
 from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
@@ -115,7 +115,15 @@ class Contrast:
     def _record(self, parts: Parts, rule: Rule, rate: Slot, epsilon: Slot, batch: Any, squeeze: Slot) -> None:
         step = partial(step_of, rule=rule, rate=rate, epsilon=epsilon)
         if scale := parts.scale:
-            batch = self._run_mixed(parts, scale, batch, step(scale.log_scale, scale.moments), squeeze)
+            batch = self._standardized(scale, batch, self._rows)
+        if gaps := parts.gaps:
+            start = self._standardized(scale, gaps.means.data_ptr(), 1) if scale else gaps.means.data_ptr()
+            filled = batch if scale else self._program.buffer(self._rows, self._sizes[0])
+            operands = batch, filled, start, self._weight.data_ptr(), *self._biases
+            fill_gaps(self._kinds(parts), operands, self._sizes[1], gaps.mean_steps, gaps.sweeps, self._rows)
+            batch = filled
+        if scale:
+            self._run_mixed(parts, scale, batch, step(scale.log_scale, scale.moments), squeeze)
         else:
             self._run_binary(parts, batch)
         self._ascend(parts, batch, *map(step, (self._weight, *parts.biases), parts.moments))
@@ -140,27 +148,35 @@ class Contrast:
             self._down(self._hidden, self._chains, 0, self._visible)
             self._up(self._visible, self._chains, self._means)
 
-    def _run_mixed(
-        self, parts: Parts, scale: Scale, batch: Slot, step: tuple[Any, ...], squeeze: Slot
-    ) -> int:
-        """The same with real units, and then the step of their scale. Returns the standard rows."""
-        rows, chains, size, buffer = self._rows, self._chains, self._sizes[0], self._program.buffer
-        is_grouped = scale.real.new_zeros(size)
+    def _kinds(self, parts: Parts) -> tuple[int, ...]:
+        size, buffer = self._sizes[0], self._program.buffer
+        is_grouped = self._weight.new_zeros(size)
         for start, count in parts.groups:
-            is_grouped[start : start + count] = True
-        standard, field = buffer(rows, size), buffer(max(rows, chains), size)
-        factors, real, grouped = (buffer(size, fill=fill) for fill in (0.0, scale.real, is_grouped))
-        threads, own = threads_for(rows * size), (scale.location.data_ptr(), scale.log_scale.data_ptr())
-        standardize_kernel(threads, (batch, standard, *own, real, factors, rows, size))
+            is_grouped[start : start + count] = 1
+        real = buffer(size, fill=parts.scale.real if parts.scale else 0.0)
+        return kinds_of(real, buffer(size, fill=is_grouped), parts.groups, size)
+
+    def _standardized(self, scale: Scale, values: Any, rows: int) -> int:
+        size, buffer = self._sizes[0], self._program.buffer
+        standard, own = buffer(rows, size), (scale.location.data_ptr(), scale.log_scale.data_ptr())
+        job = values, standard, *own, buffer(size, fill=scale.real), buffer(size), rows, size
+        standardize_kernel(threads_for(rows * size), job)
+        return standard
+
+    def _run_mixed(
+        self, parts: Parts, scale: Scale, standard: int, step: Sequence[Any], squeeze: Slot
+    ) -> None:
+        """The same with real units, and then the step of their scale."""
+        rows, chains, size, kinds = self._rows, self._chains, self._sizes[0], self._kinds(parts)
+        field = self._program.buffer(max(rows, chains), size)
         self._up(standard, rows, self._data_means, draws=not parts.chains)
         for left in reversed(range(self._steps)):
             self._down(self._hidden, chains, field)
-            draw_mixed((field, self._visible, real, grouped), parts.groups, chains, size, None)
+            draw_mixed(kinds, field, self._visible, chains)
             self._up(self._visible, chains, 0 if left else self._means, draws=bool(left or parts.chains))
         self._down(self._data_means, rows, field)
         limits = scale.lowest.data_ptr(), scale.highest.data_ptr(), squeeze
-        widen_kernel(threads, (*step, standard, field, *limits, rows, size))
-        return standard
+        widen_kernel(threads_for(rows * size), (*step, standard, field, *limits, rows, size))
 
     def _ascend(self, parts: Parts, batch: Any, *steps: tuple[Any, ...]) -> None:
         (lower, upper), rows, chains, (up, down) = self._sizes, self._rows, self._chains, self._copies

@@ -1,13 +1,24 @@
-"""Layers that mix Gaussian, Bernoulli and one-hot units: their draws, and the scale of their real values."""
+"""Layers that mix Gaussian, Bernoulli and one-hot units: their draws, their gaps and their scale."""
 
 import math
+from itertools import chain as flatten
 from typing import Any, NamedTuple
 
 from numba import types
-from torch import Generator
 
 from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
-from dbn.kernels.compiled.launch import Kernel, draw_key, next_task, table, threads_for
+from dbn.kernels.compiled.launch import (
+    Kernel,
+    draw_key,
+    next_member,
+    next_task,
+    padded,
+    scratch,
+    table,
+    threads_for,
+    whole_tiles,
+)
+from dbn.kernels.compiled.layers import LOWER, UPPER
 from dbn.kernels.compiled.updates import Step, apply_step
 from dbn.kernels.compiled.vector import (
     FLOATS,
@@ -15,19 +26,25 @@ from dbn.kernels.compiled.vector import (
     INTS,
     WIDTH,
     Floats,
+    Ints,
     Longs,
     Vector,
+    as_ints,
     at,
     clip,
     fma,
     full,
     inlined,
     instruction,
+    load,
     load_some,
     polynomial,
+    routine,
     splat,
     sqrt,
+    store,
     store_some,
+    total,
     vector,
     where,
 )
@@ -68,57 +85,169 @@ def normal(noise: Vector) -> Vector:
     return ratio * fma(noise, 2 * math.sqrt(2), -math.sqrt(2))
 
 
-class _Draws(NamedTuple):
-    field: Floats
-    states: Floats
+class _Kinds(NamedTuple):
+    """The masks are floats. Units that are neither real nor grouped are Bernoulli."""
+
     real: Floats
     grouped: Floats
     groups: Longs
     group_count: int
-    rows: int
     size: int
+
+
+def kinds_of(real: int, grouped: int, groups: Groups, size: int) -> tuple[int, ...]:
+    """Their fields, for a program that is being recorded."""
+    return real, grouped, table("q", [*flatten(*groups)]).buffer_info()[0], len(groups), size
+
+
+@routine
+def _draw_row(kinds: _Kinds, fields: Floats, states: Floats, key: int, row: int, step: int) -> None:
+    for column in range(0, kinds.size, WIDTH):
+        count, noise = kinds.size - column, uniform(key, column, row, step, LOWER)
+        field = load_some(fields, column, count)
+        drawn = where(noise * reciprocal_sigmoid(field) < 1.0, 1.0, 0.0)
+        real = load_some(kinds.real, column, count) != 0.0
+        if real:
+            drawn = where(real, field + normal(noise), drawn)
+        grouped = load_some(kinds.grouped, column, count) != 0.0
+        if grouped:
+            drawn = where(grouped, field + _minus_log(_minus_log(noise)), drawn)
+        store_some(states, column, count, drawn)
+    # In a group, the greatest sum of field and Gumbel noise wins.
+    for group in range(kinds.group_count):
+        winner = start = kinds.groups[2 * group]
+        best = states[start]
+        for unit in range(start, start + kinds.groups[2 * group + 1]):
+            if states[unit] > best:
+                winner, best = unit, states[unit]
+            states[unit] = 0
+        states[winner] = 1
+
+
+class _Draws(NamedTuple):
+    kinds: _Kinds
+    field: Floats
+    states: Floats
+    rows: int
     key: int
 
 
 def _draw(launch: Any) -> None:
     job = launch[0]
-    first = next_task(launch) * _TASK_ROWS
+    first, size = next_task(launch) * _TASK_ROWS, job.kinds.size
     while first < job.rows:
         for row in range(first, min(first + _TASK_ROWS, job.rows)):
-            states = at(job.states, row * job.size)
-            for column in range(0, job.size, WIDTH):
-                count, noise = job.size - column, uniform(job.key, column, row, 0, 0)
-                field = load_some(job.field, row * job.size + column, count)
-                drawn = where(noise * reciprocal_sigmoid(field) < 1.0, 1.0, 0.0)
-                real = load_some(job.real, column, count) != 0.0
-                if real:
-                    drawn = where(real, field + normal(noise), drawn)
-                grouped = load_some(job.grouped, column, count) != 0.0
-                if grouped:
-                    drawn = where(grouped, field + _minus_log(_minus_log(noise)), drawn)
-                store_some(states, column, count, drawn)
-            # In a group, the greatest sum of field and Gumbel noise wins.
-            for group in range(job.group_count):
-                winner = start = job.groups[2 * group]
-                best = states[start]
-                for unit in range(start, start + job.groups[2 * group + 1]):
-                    if states[unit] > best:
-                        winner, best = unit, states[unit]
-                    states[unit] = 0
-                states[winner] = 1
+            _draw_row(job.kinds, at(job.field, row * size), at(job.states, row * size), job.key, row, 0)
         first = next_task(launch) * _TASK_ROWS
 
 
-_draw_kernel = Kernel(_Draws, _draw)
+class _Gaps(NamedTuple):
+    """`filled` may be `values`. The weight is not packed."""
+
+    kinds: _Kinds
+    values: Floats
+    filled: Floats
+    start: Floats
+    weight: Floats
+    lower_bias: Floats
+    upper_bias: Floats
+    hidden: int
+    mean_steps: int
+    sweeps: int
+    rows: int
+    space: Floats
+    space_each: int
+    key: int
 
 
-def draw_mixed(
-    operands: tuple[int, int, int, int], groups: Groups, rows: int, size: int, generator: Generator | None
-) -> None:
-    """The operands are the field, the states, and masks of floats for the real and the grouped units."""
-    places = table("q", [number for group in groups for number in group])
-    job = *operands, places.buffer_info()[0], len(groups), rows, size, draw_key(generator)
-    _draw_kernel(threads_for(rows * size), job)
+@routine
+def _means_of_row(kinds: _Kinds, fields: Floats, means: Floats) -> None:
+    for column in range(0, kinds.size, WIDTH):
+        count = kinds.size - column
+        field, real = load_some(fields, column, count), load_some(kinds.real, column, count) != 0.0
+        store_some(means, column, count, where(real, field, 1.0 / reciprocal_sigmoid(field)))
+    for group in range(kinds.group_count):
+        start = kinds.groups[2 * group]
+        peak, mass, end = fields[start], 0.0, start + kinds.groups[2 * group + 1]
+        for unit in range(start, end):
+            peak = max(peak, fields[unit])
+        for unit in range(start, end):
+            means[unit] = math.exp(max(fields[unit] - peak, -60.0))
+            mass += means[unit]
+        for unit in range(start, end):
+            means[unit] /= mass
+
+
+@routine
+def _fill_row(launch: Any, row: int, gaps: Ints, count: int, fields: Floats, states: Floats) -> None:
+    job = launch[0]
+    size, hidden = job.kinds.size, job.hidden
+    values, known = at(job.values, row * size), at(states, size)
+    upper = at(known, whole_tiles(hidden))
+    for column in range(0, hidden, WIDTH):
+        sums = load_some(job.upper_bias, column, hidden - column)
+        for unit in range(size):
+            if abs(values[unit]) > 0:
+                sums = fma(values[unit], load_some(job.weight, unit * hidden + column, hidden - column), sums)
+        store(known, column, sums)
+    for step in range(job.mean_steps + job.sweeps):
+        for column in range(0, hidden, WIDTH):
+            sums = load(known, column)
+            for i in range(count):
+                weights = load_some(job.weight, gaps[i] * hidden + column, hidden - column)
+                sums = fma(states[gaps[i]], weights, sums)
+            means = 1.0 / reciprocal_sigmoid(sums)
+            if step >= job.mean_steps:
+                means = where(uniform(job.key, column, row, step, UPPER) < means, 1.0, 0.0)
+            store(upper, column, means)
+        for i in range(count):
+            sums = full(0.0)
+            for column in range(0, hidden, WIDTH):
+                weights = load_some(job.weight, gaps[i] * hidden + column, hidden - column)
+                sums = fma(load(upper, column), weights, sums)
+            fields[gaps[i]] = total(sums) + job.lower_bias[gaps[i]]
+        if step >= job.mean_steps:
+            _draw_row(job.kinds, fields, states, job.key, row, step)
+        else:
+            _means_of_row(job.kinds, fields, states)
+
+
+def _fill(launch: Any) -> None:
+    job = launch[0]
+    size, row = job.kinds.size, next_task(launch)
+    space = at(job.space, next_member(launch) * job.space_each)
+    gaps, fields, states = as_ints(space), at(space, size), at(space, 2 * size)
+    while row < job.rows:
+        count = 0
+        for unit in range(size):
+            value = job.filled[row * size + unit] = job.values[row * size + unit]
+            # A known unit is clamped by its field, in case it shares a group with gaps.
+            fields[unit] = (value - 0.5) * 1e9
+            states[unit] = 0 if math.isnan(job.start[unit]) else job.start[unit]
+            gaps[count] = unit
+            count += math.isnan(value)
+        if count:
+            _fill_row(launch, row, gaps, count, fields, states)
+        for i in range(count):
+            job.filled[row * size + gaps[i]] = states[gaps[i]]
+        row = next_task(launch)
+
+
+_draw_kernel, _fill_kernel = Kernel(_Draws, _draw), Kernel(_Gaps, _fill)
+
+
+def draw_mixed(kinds: tuple[int, ...], field: int, states: int, rows: int) -> None:
+    _draw_kernel(threads_for(rows * kinds[-1]), (*kinds, field, states, rows, draw_key(None)))
+
+
+def fill_gaps(kinds: tuple[int, ...], operands: tuple[Any, ...], hidden: int, *counts: int) -> None:
+    """Draw each NaN given the rest of its row, by mean field from `start` and then by Gibbs sweeps.
+
+    The operands are the job from `values` to `upper_bias`, and the counts from `mean_steps` to `rows`.
+    """
+    threads, each = threads_for(counts[-1] * kinds[-1] * hidden // WIDTH), 3 * kinds[-1] + 2 * padded(hidden)
+    space = scratch(threads * each)
+    _fill_kernel(threads, (*kinds, *operands, hidden, *counts, space.data_ptr(), each, draw_key(None)))
 
 
 class _Standardizing(NamedTuple):

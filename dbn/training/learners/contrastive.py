@@ -23,6 +23,8 @@ from dbn.training.plan import or_auto, scheduled
 from dbn.units import Units, are_binary
 
 _GAP_MEAN_FIELD_STEPS = _GAP_GIBBS_STEPS = 3
+_GAP_WEIGHTS = 2**17
+"""The fused kernel draws gaps a row at a time, which does not pay with more weights than this."""
 
 
 class Contrastive(Learner):
@@ -156,13 +158,12 @@ class Contrastive(Learner):
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Tensor:
         """Make one update, and return the chains' visible states as standard values."""
-        is_whole = not (batch.has_gaps or batch.has_unlabelled)
-        visible = None if is_whole else self.completed(batch, generator)
-        if self.may_fuse and batch.weight is None and (self._fused or self._fuse(batch.visible, optimizer)):
-            rows = batch.visible if visible is None else self.model.visible.restore(visible)
-            if (states := self._run_fused(rows, optimizer, generator, (), [self.progress])) is not None:
-                return states
-        visible = self.completed(batch, generator) if visible is None else visible
+        if self.may_fuse and self._has_costly_gaps(batch):
+            batch = Batch(self.model.visible.restore(self.completed(batch, generator)), weight=batch.weight)
+        own = [optimizer.weight_rule.rate], [self.progress]
+        if (states := self._run_fused(batch, batch.visible, optimizer, generator, *own)) is not None:
+            return states
+        visible = self.completed(batch, generator)
         data = self.data_state(visible, batch, generator)
         chains, weight = self.model_state(data, batch, generator)
         if "pace" in chains:
@@ -197,30 +198,35 @@ class Contrastive(Learner):
         rates: Sequence[float],
         progress: Sequence[float],
     ) -> int:
-        is_plain = batch.weight is None and not (batch.has_gaps or batch.has_unlabelled)
-        self.takes_groups = self.may_fuse and is_plain
         size, count, sweeps = len(batch.values) // len(rates), len(rates), self.gibbs_steps
-        if not (self.takes_groups and (self._fused or self._fuse(batch.visible[:size], optimizer))):
-            return 0
         if not isinstance(schedule := self.settings.gibbs_steps, int):
-            count = next(
-                (k for k, share in enumerate(progress) if scheduled(schedule, share) != sweeps), count
-            )
+            count = next((k for k, own in enumerate(progress) if scheduled(schedule, own) != sweeps), count)
         rows = batch.visible[: size * count]
-        states = self._run_fused(rows, optimizer, generator, rates[:count], progress[:count])
+        states = self._run_fused(batch, rows, optimizer, generator, rates[:count], progress[:count])
         return 0 if states is None else count
+
+    def _has_costly_gaps(self, batch: Batch) -> bool:
+        return (batch.has_gaps or batch.has_unlabelled) and self.machine.weight.numel() > _GAP_WEIGHTS
 
     def _run_fused(
         self,
+        batch: Batch,
         rows: Tensor,
         optimizer: Optimizer,
         generator: Generator,
         rates: Sequence[float],
         progress: Sequence[float],
     ) -> Tensor | None:
-        assert self._fused
+        """An update at each rate, on equal parts of the rows. None leaves it to the separate kernels."""
+        if not self.may_fuse or batch.weight is not None or self._has_costly_gaps(batch):
+            self.takes_groups = False
+            return None
+        if not (fused := self._fused or self._fuse(rows[: len(rows) // len(rates)], optimizer)):
+            return None
+        if batch.has_gaps or batch.has_unlabelled:
+            fused.gaps = kernels.Gaps(self.model.visible.mean, _GAP_MEAN_FIELD_STEPS, _GAP_GIBBS_STEPS)
         squeezes = [*map(self.deviation.squeeze, progress)] if self.deviation else ()
-        states = self._fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes)
+        states = fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes)
         if states is None:
             # The separate kernels replace the chains' tensors.
             self._fused, self.takes_groups = None, False
@@ -239,13 +245,8 @@ class Contrastive(Learner):
         machine, persists = self.machine, self.sampler.is_persistent
         layer, deviation, scale = self.model.visible, self.deviation, None
         if deviation:
-            learned = (
-                layer.log_scale,
-                deviation.lowest,
-                deviation.highest,
-                optimizer.moments_of(layer.log_scale),
-            )
-            scale = kernels.Scale(layer.real_mask, layer.location, *learned)
+            limits, moments = (deviation.lowest, deviation.highest), optimizer.moments_of(layer.log_scale)
+            scale = kernels.Scale(layer.real_mask, layer.location, layer.log_scale, *limits, moments)
         groups = machine.mixed_groups if scale else machine.kernel_groups
         if groups is None or optimizer.ranks.size > 1:
             self.may_fuse = False
