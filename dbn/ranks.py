@@ -1,7 +1,7 @@
 """The processes that share one run, on torch.distributed. With a single process every call is free."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -45,6 +45,12 @@ class Ranks:
                 distributed.all_reduce(values)
             values /= self.size
         return values
+
+    def equalize(self, tensors: Sequence[Tensor]) -> None:
+        """Set each tensor to its mean over all processes, in one exchange."""
+        means = self.average(torch.cat([tensor.flatten() for tensor in tensors]))
+        for tensor, mean in zip(tensors, means.split([*map(Tensor.numel, tensors)]), strict=True):
+            tensor.copy_(mean.view_as(tensor))
 
     def gather(self, own: T) -> list[T]:
         """Every process's value, in order of rank."""

@@ -14,7 +14,7 @@ class FromData(Sampler):
     Against binary states the model would learn to tell grey from black and white, and little else.
     """
 
-    name, is_persistent, reads = "cd", False, ("gibbs_steps",)
+    name, is_persistent, reads = "cd", False, ("gibbs_steps", "sync_every")
 
     def step(self, model: Bipartite, state: State, steps: int, generator: Generator) -> State:
         visible = state["visible"]

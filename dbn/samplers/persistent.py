@@ -9,7 +9,7 @@ from dbn.samplers.base import Sampler, State
 
 @register
 class Persistent(Sampler):
-    name = "pcd"
+    name, reads = "pcd", ("gibbs_steps", "chains", "sync_every")
 
     def init(self, model: Bipartite, visible: Tensor, generator: Generator) -> State:
         return {"visible": visible, "hidden": model.hidden.sample(model.hidden_field(visible), generator)}

@@ -11,6 +11,7 @@ from dbn import kernels
 from dbn.data.batches import Batch, Batches, Examples
 from dbn.errors import DBNError
 from dbn.files import prefixed, under
+from dbn.ranks import ALONE
 from dbn.training.callbacks import NOTHING, Monitor, Validation
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
@@ -41,8 +42,10 @@ class Loop:
         self.phase, self.objective, self.data, self.plan, self.session = phase, objective, data, plan, session
         self.title, self.model = f"{session.stage} {phase}".strip(), objective.model
         self.batches = math.ceil(len(data) / plan.batch_size)
+        self._is_local = session.ranks.size > 1 and plan.sync_every > 1
+        ranks = ALONE if self._is_local else session.ranks
         self.optimizer = Optimizer(
-            self.model, adam=plan.adam, momentum=plan.momentum, decay=plan.weight_decay, ranks=session.ranks
+            self.model, adam=plan.adam, momentum=plan.momentum, decay=plan.weight_decay, ranks=ranks
         )
         self.generator = session.own_generator(phase)
         self._replayed = kernels.ReplayedUpdates([objective.state, objective.chains], self.generator)
@@ -83,10 +86,16 @@ class Loop:
         # Batches differ by at most one row, so no epoch ends on the noisy gradient of a few leftovers.
         size, longer = divmod(len(order), self.batches)
         first, done = self.epoch * self.batches, 0
+        period = self.plan.sync_every if self._is_local else self.batches
         while done < self.batches:
             rows, alike = (size + 1, longer - done) if done < longer else (size, self.batches - done)
-            made = self._advance(order[done * size + min(done, longer) :], rows, first + done, alike)
+            most = min(alike, period - done % period)
+            made = self._advance(order[done * size + min(done, longer) :], rows, first + done, most)
             done += made
+            if self._is_local and (done % period == 0 or done == self.batches):
+                # A checkpoint holds one set of moments.
+                moments = self.optimizer.moments.values() if done == self.batches else ()
+                session.ranks.equalize([*self.model.parameters(), *moments])
             for _ in range(made):
                 self.updates += 1
                 for callback in callbacks:
@@ -102,7 +111,8 @@ class Loop:
         if objective.takes_groups and isinstance(data, Examples) and not data.inputs.is_random:
             count = min(most, max(1, _GROUP_VALUES // (rows * data.inputs.width)))
             progress = [update / total for update in range(done, done + count)]
-            batch, rates = data.take(order[: count * rows]), [*map(self.plan.rate_at, progress)]
+            batch = data.take(self.session.ranks.shard(order[: count * rows].view(count, rows).T).T.flatten())
+            rates = [*map(self.plan.rate_at, progress)]
             if made := objective.step_group(batch, self.optimizer, self.generator, rates, progress):
                 return made
         self._update(data.take(self.session.ranks.shard(order[:rows])))

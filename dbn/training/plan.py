@@ -39,6 +39,8 @@ class Plan:
     momentum: float = 0.9
     schedule: str = "cosine"
     patience: int | None = None
+    sync_every: int = 1
+    """Above 1, each process makes so many updates by itself, and then all average their parameters."""
 
     def rate_at(self, progress: float) -> float:
         if self.schedule == "constant":

@@ -47,6 +47,9 @@ class LayerSettings(ChainSettings):
     """How hard `sparsity_target` pulls."""
     l1_decay: NonNegative = 0.0
     """The L1 penalty on weights, under a sampler. It suits columns that each depend on a few others."""
+    sync_every: Count | Auto = "auto"
+    """For cd and pcd in [many processes](scaling.md#many-processes): the updates that each makes between two
+    averages. `auto` is 50 on CPUs and 1 on GPUs."""
     min_deviation: Share = 0.1
     """The least noise that a real-valued visible unit may learn, as a share of its column's deviation."""
     propagate: Literal["means", "samples"] = "means"

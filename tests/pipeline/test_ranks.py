@@ -24,7 +24,13 @@ ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 AIS = {"evaluate": {"method": "ais", "temperatures": 300}}
 CONFIGS = {
     "dbn": tiny(
-        "pretrain", "updown", "finetune", "autoencoder", QUICK_EVALUATE, QUICK_SAMPLE, binarize="sample"
+        {"pretrain": {"epochs": 3, "sync_every": 3}},
+        "updown",
+        "finetune",
+        "autoencoder",
+        QUICK_EVALUATE,
+        QUICK_SAMPLE,
+        binarize="sample",
     ),
     "dbm": tiny("pretrain", "dbm", QUICK_EVALUATE),
     "density": tiny(

@@ -24,7 +24,7 @@ from dbn.training.generative.monitors import rbm_monitor
 from dbn.training.learners.base import LayerRole, is_grey
 from dbn.training.learners.contrastive import Contrastive
 from dbn.training.loop import train
-from dbn.training.plan import START_ROWS, Plan
+from dbn.training.plan import START_ROWS, Plan, or_auto
 from dbn.training.session import Session
 from dbn.training.settings import LayerSettings
 
@@ -154,7 +154,10 @@ def _started(
     # A run of format 1 goes on with the chains that it has.
     if settings.method == "auto" and role.is_sampled and is_new and session.format_version > 1:
         role = replace(role, has_far_groups=has_far_groups(rbm, examples))
-    return build_learner(rbm, settings, role), plan
+    learner = build_learner(rbm, settings, role)
+    if isinstance(learner, Contrastive) and learner.is_gibbs:
+        plan = replace(plan, sync_every=or_auto(settings.sync_every, 50 if rbm.weight.is_cpu else 1))
+    return learner, plan
 
 
 @torch.no_grad()
