@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from dbn import kernels
-from dbn.data.batches import Batch, Batches
+from dbn.data.batches import Batch, Batches, Examples
 from dbn.errors import DBNError
 from dbn.files import prefixed, under
+from dbn.ranks import ALONE
 from dbn.training.callbacks import NOTHING, Monitor, Validation
 from dbn.training.objective import Objective
 from dbn.training.optimizer import Optimizer
@@ -18,6 +19,10 @@ from dbn.training.plan import Plan
 from dbn.training.session import Callback, Record, Session
 
 _DIVERGED_AT = 1e6
+_LIGHT_WORK = 2**21
+"""Parameters times rows in an update, below which other threads cost more than they save."""
+_GROUP_VALUES = 2**19
+"""The most values in the rows of a group of updates, which should stay in the cache."""
 
 
 def train(
@@ -37,8 +42,10 @@ class Loop:
         self.phase, self.objective, self.data, self.plan, self.session = phase, objective, data, plan, session
         self.title, self.model = f"{session.stage} {phase}".strip(), objective.model
         self.batches = math.ceil(len(data) / plan.batch_size)
+        self._is_local = session.ranks.size > 1 and plan.sync_every > 1
+        ranks = ALONE if self._is_local else session.ranks
         self.optimizer = Optimizer(
-            self.model, adam=plan.adam, momentum=plan.momentum, decay=plan.weight_decay, ranks=session.ranks
+            self.model, adam=plan.adam, momentum=plan.momentum, decay=plan.weight_decay, ranks=ranks
         )
         self.generator = session.own_generator(phase)
         self._replayed = kernels.ReplayedUpdates([objective.state, objective.chains], self.generator)
@@ -55,9 +62,11 @@ class Loop:
                 callback.on_start(self)
             if self.is_finished:
                 return
+            is_light = sum(map(Tensor.numel, self.model.parameters())) * self.plan.batch_size < _LIGHT_WORK
             while not self.is_done:
-                self._run_epoch(callbacks)
-                self._check()
+                with kernels.one_thread(is_light):
+                    self._run_epoch(callbacks)
+                    self._check()
                 self.is_done = self.epoch >= self.plan.epochs
                 for callback in callbacks:
                     callback.on_epoch(self)
@@ -70,18 +79,44 @@ class Loop:
 
     @kernels.training_precision()
     def _run_epoch(self, callbacks: Sequence[Callback]) -> None:
-        session, objective = self.session, self.objective
+        session = self.session
         shuffle = session.shared_generator(self.phase, "order", self.epoch)
         session.reseed_data_noise(self.phase, self.epoch, session.ranks.rank)
+        order = torch.randperm(len(self.data), generator=shuffle)
         # Batches differ by at most one row, so no epoch ends on the noisy gradient of a few leftovers.
-        batches = torch.randperm(len(self.data), generator=shuffle).tensor_split(self.batches)
-        for done, indices in enumerate(batches, self.epoch * self.batches):
-            objective.progress, self.updates = done / (self.plan.epochs * self.batches), self.updates + 1
-            self.optimizer.prepare(self.plan.rate_at(objective.progress), self.updates)
-            self._update(self.data.take(session.ranks.shard(indices)))
-            for callback in callbacks:
-                callback.on_update(self)
+        size, longer = divmod(len(order), self.batches)
+        first, done = self.epoch * self.batches, 0
+        period = self.plan.sync_every if self._is_local else self.batches
+        while done < self.batches:
+            rows, alike = (size + 1, longer - done) if done < longer else (size, self.batches - done)
+            most = min(alike, period - done % period)
+            made = self._advance(order[done * size + min(done, longer) :], rows, first + done, most)
+            done += made
+            if self._is_local and (done % period == 0 or done == self.batches):
+                # A checkpoint holds one set of moments.
+                moments = self.optimizer.moments.values() if done == self.batches else ()
+                session.ranks.equalize([*self.model.parameters(), *moments])
+            for _ in range(made):
+                self.updates += 1
+                for callback in callbacks:
+                    callback.on_update(self)
         self.epoch += 1
+
+    def _advance(self, order: Tensor, rows: int, done: int, most: int) -> int:
+        """Make at least one update on the next rows of `order`, after `done` others. Returns how many."""
+        objective, data, total = self.objective, self.data, self.plan.epochs * self.batches
+        objective.progress = done / total
+        self.optimizer.prepare(self.plan.rate_at(objective.progress), self.updates + 1)
+        # Rows that are drawn afresh would depend on how many are taken at once.
+        if objective.takes_groups and isinstance(data, Examples) and not data.inputs.is_random:
+            count = min(most, max(1, _GROUP_VALUES // (rows * data.inputs.width)))
+            progress = [update / total for update in range(done, done + count)]
+            batch = data.take(self.session.ranks.shard(order[: count * rows].view(count, rows).T).T.flatten())
+            rates = [*map(self.plan.rate_at, progress)]
+            if made := objective.step_group(batch, self.optimizer, self.generator, rates, progress):
+                return made
+        self._update(data.take(self.session.ranks.shard(order[:rows])))
+        return 1
 
     def _update(self, batch: Batch) -> None:
         objective, optimizer = self.objective, self.optimizer

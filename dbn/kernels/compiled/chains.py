@@ -1,7 +1,6 @@
 """Block Gibbs sampling and annealed importance sampling. A thread takes its chains through all the sweeps."""
 
 import math
-from array import array
 from functools import lru_cache
 from itertools import chain as flatten
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from dbn.kernels.compiled import narrow
 from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
 from dbn.kernels.compiled.launch import (
     Kernel,
@@ -18,12 +18,17 @@ from dbn.kernels.compiled.launch import (
     padded,
     scratch,
     span_of,
+    table,
     tasks_for,
     threads_for,
 )
 from dbn.kernels.compiled.layers import (
+    LOWER,
     REFRESH,
+    UPPER,
+    Bias,
     Layer,
+    bias_of,
     draw_group,
     layer_in,
     layer_size,
@@ -47,7 +52,6 @@ from dbn.kernels.compiled.vector import (
     inlined,
     is_given,
     load,
-    load_some,
     magnitude,
     polynomial,
     routine,
@@ -63,16 +67,10 @@ Packed = tuple[Tensor, Tensor]
 _TASK_BUNDLES = 16
 _LAUNCH_WORK = 10**11
 """Weights × chains × sweeps in one launch: about a second, after which Python can see a Ctrl-C."""
-_LOWER, _UPPER = 0, 1
 
 _SERIES_LIMIT = 0.5
 _EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(8))
 _ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(6))
-
-
-class _Bias(NamedTuple):
-    values: Floats
-    stride: int
 
 
 class _Chains(NamedTuple):
@@ -91,9 +89,9 @@ class _Chains(NamedTuple):
     lower_space: int
     upper_space: int
     space_each: int
-    lower_bias: _Bias
-    upper_bias: _Bias
-    base_bias: _Bias
+    lower_bias: Bias
+    upper_bias: Bias
+    base_bias: Bias
     start: Floats
     lower: Floats
     upper: Floats
@@ -105,16 +103,11 @@ class _Chains(NamedTuple):
 
 
 @inlined
-def _bias_of(bias: _Bias, row: int, column: int, size: int) -> Vector:
-    return load_some(bias.values, row * bias.stride + column, size - column)
-
-
-@inlined
 def _lower_field(job: _Chains, sums: Vector, row: int, column: int, step: int) -> Vector:
-    bias = _bias_of(job.lower_bias, row, column, job.lower_size)
+    bias = bias_of(job.lower_bias, row, column, job.lower_size)
     if not is_given(job.betas):
         return sums + bias
-    base = _bias_of(job.base_bias, row, column, job.lower_size)
+    base = bias_of(job.base_bias, row, column, job.lower_size)
     return fma(sums + (bias - base), job.betas[step + 1], base)
 
 
@@ -126,7 +119,7 @@ def _draw_lower(launch: Any, lower: Layer, upper: Layer, lists: Lists, first: in
         column = tile * WIDTH
         present = first_lanes(lower.size - column)
         for chain in range(lower.chains):
-            noise = uniform(job.key, column, first + chain, step, _LOWER)
+            noise = uniform(job.key, column, first + chain, step, LOWER)
             sums = listen(lower, upper, job.down, lists, chain, tile)
             field = _lower_field(job, sums, first + chain, column, step)
             lower.bits[chain * lower.tiles + tile] = (noise * reciprocal_sigmoid(field) < 1.0) & present
@@ -146,7 +139,7 @@ def _draw_groups(launch: Any, lower: Layer, first: int, step: int, spare: Floats
                     ready, column = tile, tile * WIDTH
                     sums = load(lower.sums, (tile * lower.chains + chain) * WIDTH)
                     store(fields, column, _lower_field(job, sums, first + chain, column, step))
-                    store(noise, column, uniform(job.key, column, first + chain, step, _LOWER))
+                    store(noise, column, uniform(job.key, column, first + chain, step, LOWER))
             draw_group(at(lower.bits, chain * lower.tiles), fields, start, size, noise[start])
 
 
@@ -186,9 +179,9 @@ def _draw_upper(
         present = first_lanes(upper.size - column)
         for chain in range(upper.chains):
             row = first + chain
-            noise = uniform(job.key, column, row, step, _UPPER)
+            noise = uniform(job.key, column, row, step, UPPER)
             sums = listen(upper, lower, job.up, lists, chain, tile)
-            field = sums + _bias_of(job.upper_bias, row, column, upper.size)
+            field = sums + bias_of(job.upper_bias, row, column, upper.size)
             reciprocal = reciprocal_sigmoid(field * job.betas[step + 1] if is_given(job.betas) else field)
             upper.bits[chain * upper.tiles + tile] = (noise * reciprocal < 1.0) & present
             if is_given(job.betas):
@@ -204,8 +197,8 @@ def _add_bias_gain(launch: Any, lower: Layer, first: int, step: int) -> None:
     for chain in range(lower.chains):
         row, gap = first + chain, full(0.0)
         for tile in range(lower.tiles):
-            bias = _bias_of(job.lower_bias, row, tile * WIDTH, lower.size)
-            base = _bias_of(job.base_bias, row, tile * WIDTH, lower.size)
+            bias = bias_of(job.lower_bias, row, tile * WIDTH, lower.size)
+            base = bias_of(job.base_bias, row, tile * WIDTH, lower.size)
             gap = gap + where(lower.bits[chain * lower.tiles + tile], bias - base, 0.0)
         job.log_weights[row] += (job.betas[step + 1] - job.betas[step]) * total(gap)
 
@@ -243,14 +236,14 @@ _chains_kernel = Kernel(_Chains, _run_chains)
 
 
 @lru_cache(256)
-def _plan(shape: tuple[int, int, int], groups: Groups, threads: int) -> tuple[array, tuple[int, ...]]:
-    """The table of groups, and the job from `groups` to `space_each`."""
+def _plan(shape: tuple[int, int, int], threads: int) -> tuple[int, ...]:
+    """The job from `lower_size` to `space_each`."""
     lower, upper, bundles = padded(shape[0]), padded(shape[1]), -(-shape[2] // BUNDLE)
     tasks = tasks_for(bundles, _TASK_BUNDLES, threads)
-    chains, table = -(-bundles // tasks) * BUNDLE, array("q", flatten(*groups))
+    chains = -(-bundles // tasks) * BUNDLE
     lower_space, upper_space = layer_size(chains, lower), layer_size(chains, upper)
     each = lower_space + upper_space + 2 * lower + lists_size(chains, max(lower, upper))
-    return table, (table.buffer_info()[0], len(groups), *shape, tasks, lower_space, upper_space, each)
+    return *shape, tasks, lower_space, upper_space, each
 
 
 def sweep(
@@ -269,13 +262,17 @@ def sweep(
     """
     (up, down), (lower, upper, rows) = copies, shape
     packed, most = (up.data_ptr(), down.data_ptr()), max(REFRESH, _LAUNCH_WORK // (up.numel() * rows))
+    places = table("q", [*flatten(*groups)])
     for done in range(0, steps, most):
         count = min(most, steps - done)
         threads = threads_for(count * rows * (lower * upper // WIDTH + lower + upper))
-        _kept_alive, plan = _plan(shape, groups, threads)
-        space = scratch(threads * plan[-1])
-        rest = betas and betas + 8 * done, log_weights, count, draw_key(generator)
-        _chains_kernel(threads, (*packed, is_paired(up), space.data_ptr(), *plan, *operands, *rest))
+        plan, key = _plan(shape, threads), draw_key(generator)
+        if not (betas or groups or is_paired(up)) and narrow.pays(lower, upper, count * rows):
+            narrow.sweep(packed, plan, operands, threads, count, key)
+        else:
+            space = scratch(threads * plan[-1])
+            job = *packed, is_paired(up), space.data_ptr(), places.buffer_info()[0], len(groups), *plan
+            _chains_kernel(threads, (*job, *operands, betas and betas + 8 * done, log_weights, count, key))
         # The next launch starts from the result of this one.
         operands = *operands[:6], operands[7 if betas else 8], *operands[7:]
 
@@ -298,14 +295,6 @@ def anneal(
     betas = betas.to("cpu", torch.float64).contiguous()
     log_weights, shape = betas.new_zeros(len(lower)), (lower.shape[1], biases[1].shape[-1], len(lower))
     operands = *flatten(*map(locate_bias, biases)), lower.data_ptr(), lower.data_ptr(), 0, 0
-    sweep(
-        copies,
-        shape,
-        rbm.groups,
-        operands,
-        len(betas) - 1,
-        generator,
-        betas.data_ptr(),
-        log_weights.data_ptr(),
-    )
+    own = betas.data_ptr(), log_weights.data_ptr()
+    sweep(copies, shape, rbm.groups, operands, len(betas) - 1, generator, *own)
     return lower, log_weights

@@ -1,14 +1,19 @@
-"""A whole update of CD or PCD as a few launches on buffers that are kept, with no call into torch between."""
+"""A whole update of CD or PCD, as a program of a few launches on buffers that are kept."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.chains import Packed, sweep
+from dbn.kernels.compiled.chains import sweep
 from dbn.kernels.compiled.draws import draw
-from dbn.kernels.compiled.launch import Kernel, next_task, threads_for
+from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
+from dbn.kernels.compiled.mixed import draw_mixed, fill_gaps, kinds_of, standardize_kernel, widen_kernel
 from dbn.kernels.compiled.products import is_paired, multiply
-from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, step_addresses, step_numbers, update
+from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
+from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
 from dbn.kernels.compiled.vector import (
     WIDTH,
     Floats,
@@ -21,7 +26,7 @@ from dbn.kernels.compiled.vector import (
     load_some,
     store_some,
 )
-from dbn.kernels.parts import Parts
+from dbn.kernels.parts import Parts, Scale
 from dbn.kernels.rules import Rule
 
 
@@ -82,54 +87,114 @@ _biases_kernel = Kernel(_Biases, _ascend_biases)
 class Contrast:
     """See `kernels.ContrastiveStep`. This is for batches of one size, and keeps the tensors' addresses."""
 
-    def __init__(self, parts: Parts, rule: Rule, rows: int) -> None:
-        weight, chains, offsets = parts.matrix.weight, parts.chains, parts.offsets
-        lower, upper = self.sizes = tuple(weight.shape)
-        states = chains or (weight.new_empty(rows, lower), weight.new_empty(rows, upper))
-        self.visible, self.rows, self.chains = states[0], rows, len(states[0])
-        shapes = (rows, upper), (rows, upper), (self.chains, upper), (3, lower), (3, upper)
-        self._buffers = [*states, *(weight.new_empty(shape) for shape in shapes)]
-        addresses = [buffer.data_ptr() for buffer in self._buffers]
-        self._visible, self._hidden, self._field, self._data_means, self._means, low, high = addresses
-        pairs = zip((weight, *parts.biases), parts.moments, strict=True)
-        self._steps = [step_addresses(parameter, moments, rule) for parameter, moments in pairs]
-        self._biases = self._steps[1][0], self._steps[2][0]
-        kept = (0, 0) if offsets is None else tuple(offset.data_ptr() for offset in offsets)
-        # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
-        self._lower_side = self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0
-        self._upper_side = self._data_means, self._means, kept[1], high + 4 * upper, high, upper
-        self._terms = [self._data_means, rows, self._visible, self._means, self.chains]
-        self._scales, self._shifts = [1 / rows, -1 / self.chains], NO_SHIFTS
-        if offsets is not None:
-            self._terms += low, high, 2
-            self._scales.append(-1.0)
-            self._shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
+    def __init__(self, parts: Parts, rule: Rule, rows: int, steps: int) -> None:
+        weight = self._weight = parts.matrix.weight
+        self._sizes, self._rows, self._steps = weight.shape, rows, steps
+        self._copies = parts.matrix.packed(False), parts.matrix.packed(True)
+        self._biases = [bias.data_ptr() for bias in parts.biases]
+        self._states = parts.chains or [weight.new_empty(rows, size) for size in weight.shape]
+        self.visible, self._chains = self._states[0], len(self._states[0])
+        self._visible, self._hidden = (states.data_ptr() for states in self._states)
+        self._program = program = Program()
+        self._data_means, self._means, self._field = (
+            program.buffer(count, weight.shape[1]) for count in (rows, self._chains, max(rows, self._chains))
+        )
+        program.record(partial(self._record, parts, rule), 4)
 
-    def __call__(self, parts: Parts, batch: Tensor, steps: int, rule: Rule, generator: Generator) -> Tensor:
-        up, down = copies = parts.matrix.packed(False), parts.matrix.packed(True)
-        self._sample(parts, copies, batch.data_ptr(), steps, generator)
-        numbers, (weight, lower_bias, upper_bias) = step_numbers(rule), self._steps
-        undecayed = *numbers[:2], 0.0, *numbers[3:]
-        job = (
-            *lower_bias, *undecayed, batch.data_ptr(), *self._lower_side,
-            *upper_bias, *undecayed, *self._upper_side, *parts.sparsity,
-            self.rows, self.chains, parts.offset_rate,
-        )  # fmt: skip
-        _biases_kernel(threads_for((self.rows + self.chains) * sum(self.sizes) // 4), job)
-        targets = up.data_ptr(), down.data_ptr(), is_paired(up), *self.sizes
-        update((*weight, *numbers), [batch.data_ptr(), *self._terms], self._scales, self._shifts, 0, targets)
-        return self.visible
+    def __call__(
+        self,
+        batch: Tensor,
+        rule: Rule,
+        rates: Sequence[float],
+        squeezes: Sequence[float],
+        generator: Generator,
+    ) -> None:
+        own = starts_of(batch, len(rates)), np.array(squeezes, float) if squeezes else np.zeros(len(rates))
+        self._program(generator, *rule_values(rule, rates), *own)
 
-    def _sample(self, parts: Parts, copies: Packed, batch: int, steps: int, generator: Generator) -> None:
+    def _record(self, parts: Parts, rule: Rule, rate: Slot, epsilon: Slot, batch: Any, squeeze: Slot) -> None:
+        step = partial(step_of, rule=rule, rate=rate, epsilon=epsilon)
+        if scale := parts.scale:
+            batch = self._standardized(scale, batch, self._rows)
+        if gaps := parts.gaps:
+            start = self._standardized(scale, gaps.means.data_ptr(), 1) if scale else gaps.means.data_ptr()
+            filled = batch if scale else self._program.buffer(self._rows, self._sizes[0])
+            operands = batch, filled, start, self._weight.data_ptr(), *self._biases
+            fill_gaps(self._kinds(parts), operands, self._sizes[1], gaps.mean_steps, gaps.sweeps, self._rows)
+            batch = filled
+        if scale:
+            self._run_mixed(parts, scale, batch, step(scale.log_scale, scale.moments), squeeze)
+        else:
+            self._run_binary(parts, batch)
+        self._ascend(parts, batch, *map(step, (self._weight, *parts.biases), parts.moments))
+
+    def _up(self, lower: Any, rows: int, means: int, *, draws: bool = False) -> None:
+        operands = lower, self._biases[1], 0, self._field if draws else 0, means
+        multiply(self._copies[0], operands, rows, *self._sizes)
+        if draws:
+            draw(self._field, self._hidden, rows * self._sizes[1], None)
+
+    def _down(self, upper: int, rows: int, field: int, means: int = 0) -> None:
+        multiply(self._copies[1], (upper, self._biases[0], 0, field, means), rows, *self._sizes[::-1])
+
+    def _run_binary(self, parts: Parts, batch: Slot) -> None:
         """Find the batch's hidden means, and run the chains."""
-        (lower, upper), (lower_bias, upper_bias), (up, down) = self.sizes, self._biases, copies
-        field = 0 if parts.chains else self._field
-        multiply(up, (batch, upper_bias, 0, field, self._data_means), self.rows, lower, upper)
-        if field:
-            draw(field, self._hidden, self.rows * upper, generator)
-        operands = lower_bias, 0, upper_bias, 0, 0, 0, self._hidden, self._visible, self._hidden, self._means
-        shape, sweeps = (lower, upper, self.chains), steps - parts.ends_on_means
-        sweep(copies, shape, parts.groups, operands, sweeps, generator)
+        self._up(batch, self._rows, self._data_means, draws=not parts.chains)
+        states = self._hidden, self._visible, self._hidden, self._means
+        operands = self._biases[0], 0, self._biases[1], 0, 0, 0, *states
+        shape = self._sizes[0], self._sizes[1], self._chains
+        sweep(self._copies, shape, parts.groups, operands, self._steps - parts.ends_on_means, None)
         if parts.ends_on_means:
-            multiply(down, (self._hidden, lower_bias, 0, 0, self._visible), self.chains, upper, lower)
-            multiply(up, (self._visible, upper_bias, 0, 0, self._means), self.chains, lower, upper)
+            self._down(self._hidden, self._chains, 0, self._visible)
+            self._up(self._visible, self._chains, self._means)
+
+    def _kinds(self, parts: Parts) -> tuple[int, ...]:
+        size, buffer = self._sizes[0], self._program.buffer
+        is_grouped = self._weight.new_zeros(size)
+        for start, count in parts.groups:
+            is_grouped[start : start + count] = 1
+        real = buffer(size, fill=parts.scale.real if parts.scale else 0.0)
+        return kinds_of(real, buffer(size, fill=is_grouped), parts.groups, size)
+
+    def _standardized(self, scale: Scale, values: Any, rows: int) -> int:
+        size, buffer = self._sizes[0], self._program.buffer
+        standard, own = buffer(rows, size), (scale.location.data_ptr(), scale.log_scale.data_ptr())
+        job = values, standard, *own, buffer(size, fill=scale.real), buffer(size), rows, size
+        standardize_kernel(threads_for(rows * size), job)
+        return standard
+
+    def _run_mixed(
+        self, parts: Parts, scale: Scale, standard: int, step: Sequence[Any], squeeze: Slot
+    ) -> None:
+        """The same with real units, and then the step of their scale."""
+        rows, chains, size, kinds = self._rows, self._chains, self._sizes[0], self._kinds(parts)
+        field = self._program.buffer(max(rows, chains), size)
+        self._up(standard, rows, self._data_means, draws=not parts.chains)
+        for left in reversed(range(self._steps)):
+            self._down(self._hidden, chains, field)
+            draw_mixed(kinds, field, self._visible, chains)
+            self._up(self._visible, chains, 0 if left else self._means, draws=bool(left or parts.chains))
+        self._down(self._data_means, rows, field)
+        limits = scale.lowest.data_ptr(), scale.highest.data_ptr(), squeeze
+        widen_kernel(threads_for(rows * size), (*step, standard, field, *limits, rows, size))
+
+    def _ascend(self, parts: Parts, batch: Any, *steps: tuple[Any, ...]) -> None:
+        (lower, upper), rows, chains, (up, down) = self._sizes, self._rows, self._chains, self._copies
+        kept = [offset.data_ptr() for offset in parts.offsets] if parts.offsets else [0, 0]
+        # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
+        low, high = self._program.buffer(3, lower), self._program.buffer(3, upper)
+        job = (
+            *steps[1], batch, self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0,
+            *steps[2], self._data_means, self._means, kept[1], high + 4 * upper, high, upper, *parts.sparsity,
+            rows, chains, parts.offset_rate,
+        )  # fmt: skip
+        _biases_kernel(threads_for((rows + chains) * (lower + upper) // 4), job)
+        terms = [batch, self._data_means, rows, self._visible, self._means, chains]
+        scales, shifts = [1 / rows, -1 / chains], NO_SHIFTS
+        if parts.offsets:
+            terms += low, high, 2
+            scales.append(-1.0)
+            shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
+        update(
+            steps[0], terms, scales, shifts, 0, (up.data_ptr(), down.data_ptr(), is_paired(up), lower, upper)
+        )

@@ -10,7 +10,6 @@ from dbn.kernels.compiled.launch import whole_tiles
 from dbn.kernels.compiled.pairs import HALF, HAS_PAIRS, lanes_for, pair_along
 from dbn.kernels.compiled.rows import BUNDLE, UNLISTED, Lists, add_dense, add_listed, list_rows
 from dbn.kernels.compiled.vector import (
-    HAS_WIDE_REGISTERS,
     WIDTH,
     Floats,
     Longs,
@@ -30,6 +29,18 @@ from dbn.kernels.compiled.vector import (
 
 REFRESH = 16
 """Sweeps after which the sums start afresh, so that rounding errors cannot build up."""
+LOWER, UPPER = 0, 1
+"""The streams of noise of the two layers."""
+
+
+class Bias(NamedTuple):
+    values: Floats
+    stride: int
+
+
+@inlined
+def bias_of(bias: Bias, row: int, column: int, size: int) -> Vector:
+    return load_some(bias.values, row * bias.stride + column, size - column)
 
 
 class Layer(NamedTuple):
@@ -103,7 +114,7 @@ def listen(layer: Layer, other: Layer, packed: Floats, lists: Lists, chain: int,
     """
     sums = at(layer.sums, (tile * layer.chains + chain) * WIDTH)
     weights = at(packed, tile * other.tiles * WIDTH * WIDTH >> lists.paired)
-    if not HAS_WIDE_REGISTERS or lists.counts[chain] != UNLISTED:
+    if lists.counts[chain] != UNLISTED:
         before = load(sums, 0) if other.changes_only[chain] else full(0.0)
         store(sums, 0, add_listed(before, weights, lists, chain))
     elif chain % BUNDLE == 0:

@@ -1,6 +1,6 @@
 """The one contrastive update: the data's statistics less the model's, which any sampler supplies."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +19,12 @@ from dbn.training.gradients.labels import label_gradient
 from dbn.training.gradients.real_units import keep_normalizable
 from dbn.training.learners.base import LayerRole, Learner
 from dbn.training.optimizer import Optimizer
-from dbn.training.plan import or_auto
+from dbn.training.plan import or_auto, scheduled
 from dbn.units import Units, are_binary
 
 _GAP_MEAN_FIELD_STEPS = _GAP_GIBBS_STEPS = 3
+_GAP_WEIGHTS = 2**17
+"""The fused kernel draws gaps a row at a time, which does not pay with more weights than this."""
 
 
 class Contrastive(Learner):
@@ -55,6 +57,7 @@ class Contrastive(Learner):
         kind = type(self.sampler)
         is_plain = kind is Persistent or (kind is FromData and not role.classes)
         self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or self.l1)
+        self.takes_groups = self.may_fuse
         self.is_gibbs = kind in (FromData, Persistent)
         self._fused: kernels.ContrastiveStep | None = None
         self.bind()
@@ -155,12 +158,12 @@ class Contrastive(Learner):
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Tensor:
         """Make one update, and return the chains' visible states as standard values."""
-        visible, may_fuse = self.completed(batch, generator), self.may_fuse and batch.weight is None
-        if may_fuse and (fused := self._fused or self._fuse(visible, optimizer)):
-            if (states := fused(visible, self.gibbs_steps, optimizer.weight_rule, generator)) is not None:
-                return states
-            # The separate kernels replace the chains' tensors.
-            self._fused = None
+        if self.may_fuse and self._has_costly_gaps(batch):
+            batch = Batch(self.model.visible.restore(self.completed(batch, generator)), weight=batch.weight)
+        own = [optimizer.weight_rule.rate], [self.progress]
+        if (states := self._run_fused(batch, batch.visible, optimizer, generator, *own)) is not None:
+            return states
+        visible = self.completed(batch, generator)
         data = self.data_state(visible, batch, generator)
         chains, weight = self.model_state(data, batch, generator)
         if "pace" in chains:
@@ -187,6 +190,48 @@ class Contrastive(Learner):
             keep_normalizable(self.model, offsets)
         return chains["visible"]
 
+    def step_group(
+        self,
+        batch: Batch,
+        optimizer: Optimizer,
+        generator: Generator,
+        rates: Sequence[float],
+        progress: Sequence[float],
+    ) -> int:
+        size, count, sweeps = len(batch.values) // len(rates), len(rates), self.gibbs_steps
+        if not isinstance(schedule := self.settings.gibbs_steps, int):
+            count = next((k for k, own in enumerate(progress) if scheduled(schedule, own) != sweeps), count)
+        rows = batch.visible[: size * count]
+        states = self._run_fused(batch, rows, optimizer, generator, rates[:count], progress[:count])
+        return 0 if states is None else count
+
+    def _has_costly_gaps(self, batch: Batch) -> bool:
+        return (batch.has_gaps or batch.has_unlabelled) and self.machine.weight.numel() > _GAP_WEIGHTS
+
+    def _run_fused(
+        self,
+        batch: Batch,
+        rows: Tensor,
+        optimizer: Optimizer,
+        generator: Generator,
+        rates: Sequence[float],
+        progress: Sequence[float],
+    ) -> Tensor | None:
+        """An update at each rate, on equal parts of the rows. None leaves it to the separate kernels."""
+        if not self.may_fuse or batch.weight is not None or self._has_costly_gaps(batch):
+            self.takes_groups = False
+            return None
+        if not (fused := self._fused or self._fuse(rows[: len(rows) // len(rates)], optimizer)):
+            return None
+        if batch.has_gaps or batch.has_unlabelled:
+            fused.gaps = kernels.Gaps(self.model.visible.mean, _GAP_MEAN_FIELD_STEPS, _GAP_GIBBS_STEPS)
+        squeezes = [*map(self.deviation.squeeze, progress)] if self.deviation else ()
+        states = fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes)
+        if states is None:
+            # The separate kernels replace the chains' tensors.
+            self._fused, self.takes_groups = None, False
+        return states
+
     def _widening(self, visible: Tensor, data: State, batch: Batch, generator: Generator) -> Tensor:
         """The gradient of the visible scale. log Z does not depend on that, so it needs no chains."""
         field = self.machine.visible_field(data["hidden_mean"])[:, : visible.shape[1]]
@@ -198,19 +243,25 @@ class Contrastive(Learner):
     def _fuse(self, rows: Tensor, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
         """The same update in fewer calls, once the first has made the chains and the offsets."""
         machine, persists = self.machine, self.sampler.is_persistent
-        if machine.kernel_groups is None or optimizer.ranks.size > 1:
+        layer, deviation, scale = self.model.visible, self.deviation, None
+        if deviation:
+            limits, moments = (deviation.lowest, deviation.highest), optimizer.moments_of(layer.log_scale)
+            scale = kernels.Scale(layer.real_mask, layer.location, layer.log_scale, *limits, moments)
+        groups = machine.mixed_groups if scale else machine.kernel_groups
+        if groups is None or optimizer.ranks.size > 1:
             self.may_fuse = False
         elif not (persists and self._count_to_start(rows)) and (self.state or not self.settings.centered):
             self._fused = kernels.ContrastiveStep(
                 machine.coupling,
                 self.biases,
                 [optimizer.moments_of(parameter) for parameter in (machine.weight, *self.biases)],
-                machine.kernel_groups,
+                groups,
                 chains=[self.chains["visible"], self.chains["hidden"]] if persists else None,
                 offsets=[self.state["offset0"], self.state["offset1"]] if self.settings.centered else None,
                 offset_rate=OFFSET_RATE,
                 sparsity=self.sparsity or (0.0, 0.0),
                 ends_on_means=self.sampler.is_grey and not persists,
+                scale=scale,
             )
         return self._fused
 

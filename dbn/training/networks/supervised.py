@@ -1,7 +1,7 @@
 """Fine-tuning: the unrolled stack learns to predict the target."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.rows import Rows
 from dbn.errors import DBNError, warn
+from dbn.kernels import NetworkStep
 from dbn.models import Generative
 from dbn.models.network import Network
 from dbn.settings import Fraction, NonNegative, Positive, Whole
@@ -20,6 +21,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork, Noise
+from dbn.training.networks.fused import fused_step
 from dbn.training.networks.renewal import MANY_INPUTS, renew
 from dbn.training.optimizer import Optimizer
 from dbn.training.plan import PRIOR, LoopSettings
@@ -32,7 +34,7 @@ _CURVE_ROWS, _VALIDATION_ROWS = 1000, 10_000
 _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
-_LEAST_INPUT_VARIANCE = 6
+_LEAST_INPUT_VARIANCE, _LEAST_NORM = 6, 0.01
 
 
 class FinetuneSettings(LoopSettings):
@@ -100,6 +102,8 @@ class _Prediction(NetworkObjective):
         # A rounded layer takes its gradient from its products alone.
         super().__init__(model, may_round=may_round and not selection)
         self.weights, self.selection, self.decay = weights, selection, decay
+        self.takes_groups = True
+        self._fused: NetworkStep | None = None
 
     def _input_squares(self) -> Tensor:
         return self.model.network.linears[0].weight.square().sum(0)
@@ -109,7 +113,7 @@ class _Prediction(NetworkObjective):
         if not self.selection:
             return loss
         squares = self._input_squares()
-        norms = squares.detach().sqrt() + 0.01
+        norms = squares.detach().sqrt() + _LEAST_NORM
         typical = norms.square().sum(-1, keepdim=True) / norms.sum(-1, keepdim=True)
         return loss + (squares * (((typical / norms) ** self.selection - 1) * (self.decay / 2))).sum()
 
@@ -128,9 +132,27 @@ class _Prediction(NetworkObjective):
         return (squares / (2 * variance.clamp(min=_LEAST_VARIANCE))).sum(1)
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> None:
+        if self.step_group(batch, optimizer, generator, [optimizer.weight_rule.rate], [self.progress]):
+            return
         super().step(batch, optimizer, generator)
         if self.weights is None:
             self.state["variance"].lerp_(optimizer.ranks.average(self.state.pop("squares")), _VARIANCE_UPDATE)
+
+    def step_group(
+        self, batch: Any, optimizer: Optimizer, generator: Generator, rates: Sequence[float], progress: Any
+    ) -> int:
+        if self.takes_groups and not self._fused:
+            self._fused = fused_step(self.model, self._couplings, optimizer)
+        if fused := self._fused:
+            fused.class_weights, fused.selection = self.weights, (self.selection, _LEAST_NORM, self.decay)
+            if self.weights is None:
+                fused.variance = self.state.setdefault("variance", torch.ones_like(batch.target[0]))
+                fused.variance_rule = _VARIANCE_UPDATE, _LEAST_VARIANCE
+            parts = [part for part in (batch.values, batch.target, batch.weight) if part is not None]
+            if fused(parts, optimizer.weight_rule, rates):
+                return len(rates)
+        self._fused, self.takes_groups = None, False
+        return 0
 
     def repeats(self, batch: Batch) -> Hashable:
         return are_binary(self.model.hidden_units) or None
