@@ -7,6 +7,6 @@ data:
 model:
   hidden: [500]
 stages:
-  - pretrain: {method: pcd, epochs: 800, batch_size: 1000, gibbs_steps: [5, 10, 20], learning_rate: 0.008}
+  - pretrain: {method: pcd, epochs: 200, gibbs_steps: [3, 5, 10], learning_rate: 0.008, momentum: 0, weight_decay: 0.00004}
   - evaluate: {reverse_rows: 100}
   - sample: {n: 100}
