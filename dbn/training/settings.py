@@ -35,14 +35,14 @@ class ChainSettings(LoopSettings):
 
 class LayerSettings(ChainSettings):
     method: Annotated[str, METHODS.names_or("auto")] = "auto"
-    """The [learner or sampler](learning.md#learners). `auto` chooses cd, pcd or tempering by the units, the
-    data and the layer's place."""
+    """The [learner or sampler](learning.md#learners). `auto` chooses a sampler by the units, the data and the
+    layer's place."""
     noise: Positive = 0.1
     """For `denoising`: the deviation of the added noise, as a share of each column's."""
     generative_weight: Positive = 0.01
     """For `hybrid`: the weight of log p(v, label) beside log p(label | v)."""
     sparsity_target: Fraction | None = None
-    """The mean activity to pull each hidden unit towards, under cd, pcd or tempering."""
+    """The mean activity to pull each hidden unit towards, under a sampler."""
     sparsity_cost: NonNegative = 1.0
     """How hard `sparsity_target` pulls."""
     l1_decay: NonNegative = 0.0
