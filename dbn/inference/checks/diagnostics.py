@@ -128,7 +128,8 @@ def diagnose(model: Model, train: Tensor, valid: Tensor | None, generator: Gener
     states = exactly(states, _TEMPERED_CHAINS).expand(_TEMPERATURES, -1, -1)
     for _ in ("settle", "measure"):
         states, swap_rates = temper(path, states, betas, _TEMPERED_STEPS, generator)
-    warnings.append(_mixing_warning(time, swap_rates))
+    # Samples of a model with a trajectory climb it, and so need no Gibbs chain to cross.
+    warnings.append(_mixing_warning(time, swap_rates) if top.trajectory is None else None)
 
     samples = affordable_samples(deep, _PRODUCTS / 2, 1000, generator)
     if samples.isfinite().all():
