@@ -17,7 +17,7 @@ from speed_peers import OURS, PLAIN, Job, Rbms, Training
 import dbn
 
 DEVICE = "cuda"
-SWITCHES = {"dbn": {}, "dbn, TF32": {"DBN_PRECISION": "tf32"}, "dbn, no graphs": {"DBN_CUDA_GRAPHS": "0"}}
+SWITCHES = {"dbn": {}, "dbn, TF32": {"DBN_PRECISION": "tf32"}, "dbn, graphs": {"DBN_CUDA_GRAPHS": "1"}}
 
 
 def fitting(make_model, task: Training, **settings) -> Job:

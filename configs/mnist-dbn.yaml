@@ -8,7 +8,7 @@ model:
   hidden: [500, 2000]
   start_from: runs/mnist-rbm
 stages:
-  - pretrain: {method: pcd, propagate: samples, epochs: 20, gibbs_steps: 10, learning_rate: 0.0005}
+  - pretrain: {method: pcd, propagate: samples, epochs: 20, gibbs_steps: 5, learning_rate: 0.001, momentum: 0, weight_decay: 0.00004}
   - evaluate: {importance_samples: 1}    # the paper's variational bound
   - evaluate: {importance_samples: 100}
   - sample: {n: 100}

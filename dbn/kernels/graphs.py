@@ -1,4 +1,4 @@
-"""CUDA graphs, which launch a whole sweep or update at once. DBN_CUDA_GRAPHS=0 switches them off.
+"""CUDA graphs, which launch a whole sweep or update at once. They are off unless DBN_CUDA_GRAPHS=1.
 
 Captured work reads and writes only tensors that outlive it. Every number that changes is in one of them.
 """
@@ -23,7 +23,7 @@ Inputs = Sequence[Tensor | None]
 
 
 def can_capture(tensor: Tensor) -> bool:
-    return tensor.is_cuda and os.environ.get("DBN_CUDA_GRAPHS") != "0" and not _is_inside.get()
+    return tensor.is_cuda and os.environ.get("DBN_CUDA_GRAPHS") == "1" and not _is_inside.get()
 
 
 class Replayed:

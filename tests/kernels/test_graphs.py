@@ -76,7 +76,7 @@ def both_ways(request, monkeypatch):
         with kernels.use("torch"), torch.no_grad():
             expected = work(torch.Generator(device).manual_seed(0))
             assert not captures
-            monkeypatch.delenv("DBN_CUDA_GRAPHS")
+            monkeypatch.setenv("DBN_CUDA_GRAPHS", "1")
             torch.testing.assert_close(work(torch.Generator(device).manual_seed(0)), expected, equal_nan=True)
         assert captures
 
@@ -134,7 +134,7 @@ def test_updates(both_ways, kind, settings):
 def test_fine_tuning(both_ways, target):
     def work(generator):
         rows = pd.DataFrame(ROWS.round().numpy()).add_prefix("x").assign(y=target.numpy())
-        noise = {"dropout": 0.2, "input_dropout": 0.1, "input_noise": 0.1}
+        noise = {"dropout": 0.2, "input_dropout": 0.1, "adversarial": 0.1}
         stages = [{"pretrain": {"epochs": 1}}, {"finetune": {"epochs": 4, "batch_size": 8} | noise}]
         config = {"data": {"train": rows, "target": "y"}, "model": {"hidden": [5]}, "stages": stages}
         return dbn.train(config | {"device": generator.device.type}, quiet=True).network.state_dict()

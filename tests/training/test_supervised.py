@@ -8,12 +8,20 @@ import torch
 
 from dbn import DBM, DBN, RBM, DBNError, DBNWarning
 from dbn.data import Rows, fit_target
-from dbn.data.batches import Examples, TrainingData
+from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.models.network import Network
 from dbn.storage.checkpoints import Checkpoints
 from dbn.training.networks.centred_network import CentredNetwork, Noise
-from dbn.training.networks.supervised import FinetuneSettings, check_finetuning, class_weights, finetune
+from dbn.training.networks.supervised import (
+    FinetuneSettings,
+    _Prediction,
+    _usual_adversarial,
+    check_finetuning,
+    class_weights,
+    finetune,
+)
 from dbn.training.session import Callback, Session
+from dbn.units import Bernoulli
 from dbn.units.gaussian import Gaussian
 
 HIDDEN = ["bernoulli", "gaussian", "relu", "spin", {"units": "binomial", "trials": 3}, "categorical"]
@@ -241,11 +249,25 @@ def test_constant_predictions_are_warned_of_with_their_cause(generator):
         trained(model, TrainingData(examples), target, epochs=2, frozen_layers=2)
 
 
-def test_input_noise_has_its_deviation_and_is_only_for_training(generator):
-    network = scrambled(Network(3, [Gaussian(6)], 1), generator)
-    sample = torch.rand(50, 3, generator=generator)
-    slope = torch.autograd.functional.jacobian(network, sample[:1]).norm().item()
-    centred = CentredNetwork(network, sample, Noise(input_deviation=0.4))
-    assert centred(sample[:1].expand(10, 3)).std() < 1e-6
-    noisy = centred(sample[:1].expand(20_000, 3), generator).std().item()
-    assert noisy == pytest.approx(0.4 * slope, rel=4 / math.sqrt(2 * 20_000))
+@pytest.mark.parametrize("scale", [1, 60], ids=["unsure", "sure"])
+def test_an_adversarial_row_lies_at_its_distance_and_beats_random_ones(scale, generator):
+    network = scrambled(Network(5, [Gaussian(4)], 2), generator)
+    network.linears[-1].weight.data *= scale
+    rows = torch.rand(6, 5, generator=generator)
+    batch = Batch(rows, torch.eye(2)[network(rows).argmax(1)])
+    objective = _Prediction(network, torch.ones(2), may_round=False, adversarial=0.3)
+    moved = objective._worsened(batch).values
+    assert torch.allclose((moved - rows).norm(dim=1), torch.tensor(0.3), atol=1e-5)
+
+    def margin(values):
+        return (network(values) * (2 * batch.target - 1)).sum(-1)
+
+    others = rows + 0.3 * torch.nn.functional.normalize(torch.randn(500, 6, 5, generator=generator), dim=2)
+    assert (margin(moved) <= torch.stack([*map(margin, others)]).amin(0)).all()
+
+
+def test_only_grey_images_are_adversarial_by_default(generator):
+    grey = torch.rand(1000, 96, generator=generator)
+    assert _usual_adversarial(Bernoulli(96), grey) == pytest.approx(0.15 * math.sqrt(96 / 12), rel=0.01)
+    for units, rows in (Bernoulli(96), grey.round()), (Gaussian(96), grey), (Bernoulli(9), grey[:, :9]):
+        assert _usual_adversarial(units, rows) == 0

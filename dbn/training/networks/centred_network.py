@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from dbn import kernels
 from dbn.models.network import Network, Product, plain_product
-from dbn.randomness import normal_like
 
 _LEAST_SPREAD = 0.1
 
@@ -16,7 +15,6 @@ _LEAST_SPREAD = 0.1
 class Noise(NamedTuple):
     dropout: float = 0.0
     input_dropout: float = 0.0
-    input_deviation: float = 0.0
 
 
 class CentredNetwork(nn.Module):
@@ -57,8 +55,6 @@ class CentredNetwork(nn.Module):
             if share := noise.dropout if index else noise.input_dropout:
                 kept = kernels.bernoulli(torch.full_like(values, math.log(1 / share - 1)), generator)
                 values = values * kept.div_(1 - share)
-            if not index and noise.input_deviation:
-                values = values.add(normal_like(values, generator), alpha=noise.input_deviation)
             return values * self.gain if not index and self.gain > 1 else values
 
         return product(self.network.linears[-1], self.network.layer_inputs(inputs, prepare, product)[-1])

@@ -16,17 +16,18 @@ from dbn.errors import DBNError, warn
 from dbn.kernels import NetworkStep
 from dbn.models import Generative
 from dbn.models.network import Network
-from dbn.settings import Fraction, NonNegative, Positive, Whole
+from dbn.settings import Auto, Fraction, NonNegative, Positive, Whole
 from dbn.training.callbacks import Monitor
+from dbn.training.learners.base import is_grey
 from dbn.training.loop import train
 from dbn.training.networks.backpropagation import NetworkObjective
 from dbn.training.networks.centred_network import CentredNetwork, Noise
 from dbn.training.networks.fused import fused_step
 from dbn.training.networks.renewal import MANY_INPUTS, renew
 from dbn.training.optimizer import Optimizer
-from dbn.training.plan import PRIOR, LoopSettings
+from dbn.training.plan import PRIOR, LoopSettings, or_auto
 from dbn.training.session import Session
-from dbn.units import are_binary
+from dbn.units import Bernoulli, Units, are_binary
 
 ROWS_TO_SELECT_ON = 100
 """Fewer validation rows than this pick a worse epoch than the last one, on average."""
@@ -35,6 +36,7 @@ _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
 _LEAST_INPUT_VARIANCE, _LEAST_NORM = 6, 0.01
+_ADVERSARIAL_SHARE = 0.15
 
 
 class FinetuneSettings(LoopSettings):
@@ -42,8 +44,9 @@ class FinetuneSettings(LoopSettings):
     """The share of hidden units left out of each update."""
     input_dropout: Fraction = 0.0
     """The share of inputs left out of each update."""
-    input_noise: NonNegative = 0.0
-    """The deviation of Gaussian noise that is added to the encoded inputs in each update."""
+    adversarial: NonNegative | Auto = "auto"
+    """How far each encoded row is [moved against the network](finetuning.md#adversarial-training) before an
+    update. `auto` does so for classes of grey images, and is otherwise 0."""
     class_weight: Literal["auto", "balanced", "none"] | dict[str | int | float, Positive] = "auto"
     """A weight for each label; `balanced` evens the classes out, and `auto` lifts only the rare ones."""
     warmup_epochs: Whole = 0
@@ -98,18 +101,32 @@ class _Prediction(NetworkObjective):
         may_round: bool,
         selection: float = 0,
         decay: float = 0,
+        adversarial: float = 0,
     ) -> None:
         # A rounded layer takes its gradient from its products alone.
         super().__init__(model, may_round=may_round and not selection)
         self.weights, self.selection, self.decay = weights, selection, decay
-        self.takes_groups = True
+        self.adversarial, self.takes_groups = adversarial, not adversarial
         self._fused: NetworkStep | None = None
 
     def _input_squares(self) -> Tensor:
         return self.model.network.linears[0].weight.square().sum(0)
 
+    def _worsened(self, batch: Batch) -> Batch:
+        """Adversarial training (Goodfellow et al. 2015), with steps of one Euclidean length."""
+        values = batch.values.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(self._misfit(self.model(values), batch).sum(), values)
+        # A sure answer has a tiny slope, whose square would vanish in float32.
+        direction = nn.functional.normalize(slope.double(), eps=1e-100).to(slope)
+        return replace(batch, values=batch.values + self.adversarial * direction)
+
+    def _misfit(self, outputs: Tensor, batch: Any) -> Tensor:
+        if self.weights is None:
+            return (outputs - batch.target).square().sum(1) / 2
+        return self._cross_entropy(outputs, batch)
+
     def mean_loss(self, batch: Batch, generator: Generator) -> Tensor:
-        loss = super().mean_loss(batch, generator)
+        loss = super().mean_loss(self._worsened(batch) if self.adversarial else batch, generator)
         if not self.selection:
             return loss
         squares = self._input_squares()
@@ -160,7 +177,7 @@ class _Prediction(NetworkObjective):
     def figures(self, batch: Any) -> dict[str, Tensor]:
         outputs, targets = self.model(batch.values), batch.target
         if self.weights is None:
-            return {"loss": (outputs - targets).square().sum(1) / 2}
+            return {"loss": self._misfit(outputs, batch)}
         error = (outputs.argmax(1) != targets.argmax(1)).to(outputs)
         brier = (outputs.softmax(1) - targets).square().sum(1) * (targets @ self.weights)
         return {"loss": self._cross_entropy(outputs, batch), "error": error, "brier": brier}
@@ -187,6 +204,12 @@ def _centring_rows(rows: Rows, session: Session) -> Tensor:
         # Those checkpoints hold biases that are measured from the means of evenly spaced rows.
         chosen = torch.arange(len(chosen)) * len(rows) // len(chosen)
     return rows.take(chosen)
+
+
+def _usual_adversarial(units: Units, rows: Tensor) -> float:
+    """A share of the distance from a typical image to the mean one. Columns of a table share no scale."""
+    is_image = type(units) is Bernoulli and units.size >= MANY_INPUTS and is_grey(units, rows)
+    return _ADVERSARIAL_SHARE * (rows - rows.nanmean(0)).square().nanmean(0).nansum().sqrt().item() * is_image
 
 
 def _prepared(network: Network, generative: Generative, rows: Rows) -> Rows:
@@ -253,6 +276,9 @@ def finetune(
 
     # Checkpoints of format 1 are measured from the centres and the gain of the network as it was unrolled.
     is_current, is_narrow = session.format_version > 1, generative.layer_units[0].size < MANY_INPUTS
+    adversarial = or_auto(settings.adversarial, 0)
+    if settings.adversarial == "auto" and is_current and weights is not None:
+        adversarial = _usual_adversarial(generative.layer_units[0], all_rows.sample(_CURVE_ROWS))
 
     def fit(name: str, network: Network, frozen_layers: int, *, is_pretrained: bool) -> Network:
         selection = 0.0
@@ -268,14 +294,17 @@ def finetune(
         warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)
         sample = _centring_rows(own.train.inputs, session)
         least_variance = _LEAST_INPUT_VARIANCE if is_current else 0
-        noise = Noise(settings.dropout, settings.input_dropout, settings.input_noise)
+        noise = Noise(settings.dropout, settings.input_dropout)
         centred = CentredNetwork(network, sample, noise, least_variance)
         phases = [(f"{name} warm-up", warmup, len(network.hidden_units))] if warmup.epochs else []
         for phase, phase_plan, frozen in [*phases, (name, plan, frozen_layers)]:
             network.layers[:frozen].requires_grad_(False)
-            objective = _Prediction(
-                centred, weights, may_round=may_round, selection=selection, decay=plan.weight_decay
-            )
+            penalties = {
+                "selection": selection,
+                "decay": plan.weight_decay,
+                "adversarial": adversarial,
+            }
+            objective = _Prediction(centred, weights, may_round=may_round, **penalties)
             train(phase, objective, own.train, phase_plan, session, objective.monitor(own, session))
             network.requires_grad_(True)
         centred.release()
