@@ -1,10 +1,12 @@
 """A deep Boltzmann machine from a pretrained stack, and its joint training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Generator, Tensor
 
 from dbn.couplings import Dense
@@ -17,7 +19,7 @@ from dbn.training.generative.monitors import deep_monitor
 from dbn.training.learners.base import LayerRole
 from dbn.training.learners.contrastive import Contrastive
 from dbn.training.loop import train
-from dbn.training.plan import START_ROWS
+from dbn.training.plan import START_ROWS, scheduled
 from dbn.training.session import Session
 from dbn.training.settings import DeepSettings
 from dbn.units import Units
@@ -35,9 +37,9 @@ class JointSettings(DeepSettings):
     """In training, the most rounds of mean field."""
     damping: Fraction = 0.0
     """The share of the old mean that each mean-field update keeps."""
-    clamped_steps: Whole = 0
-    """Gibbs sweeps of the hidden layers after mean field, with the row held. Mean field alone misses how
-    neighbouring layers vary together, which [wears the upper weights away](models.md#the-dbm)."""
+    clamped_steps: Whole | Annotated[list[Whole], Field(min_length=1)] = 0
+    """Gibbs sweeps of the hidden layers after mean field, with the row held, which [put the upper layers to
+    use](models.md#the-dbm). The entries of a list, such as [1, 0], share the epochs equally."""
     min_deviation: Share = 0.1
     """The least noise that a real-valued visible unit may learn, as a share of its column's deviation."""
 
@@ -156,9 +158,15 @@ class JointTraining(Contrastive):
             never_waits=not visible.is_cpu,
         )
         self.state["converged"], means = posterior.converged.float().mean(), posterior.means
-        if steps := self.settings.clamped_steps:
+        if steps := scheduled(self.settings.clamped_steps, self.progress):
             means = self.layered.draw_posterior(means, batch.target, steps, generator)
         return {"visible": torch.cat(means[::2], 1), "hidden_mean": torch.cat(means[1::2], 1)}
+
+    def repeats(self, batch: Batch) -> Hashable:
+        return (sweeps := super().repeats(batch)) and (
+            sweeps,
+            scheduled(self.settings.clamped_steps, self.progress),
+        )
 
     def readings(self) -> dict[str, float]:
         return super().readings() | {"mean_field_converged": self.state["converged"].item()}
