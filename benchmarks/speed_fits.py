@@ -1,5 +1,6 @@
 """Whole fits: to a given likelihood, on tables against an MLP, and on cores that others want too."""
 
+import math
 import statistics
 import subprocess
 import sys
@@ -7,16 +8,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import GridSearchCV
+from speed_peers import Rbms, ScikitLearn, Training
 
 import dbn
 
 Table = Iterator[list[str]]
+TARGET_NATS = -90
+PEER_RATES = {ScikitLearn(): 0.03, Rbms(): 0.5}
+"""The peers that have persistent chains. rbms scales its gradient to length 1, so its rate is larger."""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -29,6 +35,39 @@ def medians(works: list[Callable[[], object]], repeats: int) -> list[float]:
     """The seconds of each, as they take turns."""
     rounds = [[*map(seconds, works)] for _ in range(repeats)]
     return [*map(statistics.median, zip(*rounds, strict=True))]
+
+
+def to_likelihood(material: Any, repeats: int) -> Table:
+    """We take the fewest epochs that reach the target. Each peer then gets ten times that time."""
+    pixels = torch.bernoulli(material.grey, generator=torch.Generator().manual_seed(0))
+    held_out, rows = pixels.tensor_split([len(pixels) // 10])
+    effort = {"temperatures": 10 if material.quick else 5000, "reverse_rows": 0}
+
+    def score(rbm: dbn.RBM) -> float:
+        return dbn.log_likelihood(rbm, held_out, generator=torch.Generator().manual_seed(0), **effort).value
+
+    def cells(name: str, epochs: int, spent: float, nats: float) -> list[str]:
+        return [name, str(epochs), f"{spent:.1f}", f"{nats:.1f}".replace("-", "−")]
+
+    yield ["Contender", "Epochs", "Seconds", "Held-out log-likelihood"]
+    settings = {"method": "pcd", "gibbs_steps": 2, "learning_rate": 0.01, "momentum": 0, "weight_decay": 4e-5}
+    dbn.fit(dbn.RBM(784, 500), rows[:500], epochs=1, **settings)
+    for epochs in [1] if material.quick else [6, 8, 10, 15, 20]:
+        rbm = dbn.RBM(784, 500, generator=torch.Generator().manual_seed(0))
+        ours = seconds(partial(dbn.fit, rbm, rows, epochs=epochs, **settings))
+        if (nats := score(rbm)) >= TARGET_NATS:
+            break
+    yield cells("dbn", epochs, ours, nats)
+    for peer, rate in PEER_RATES.items():
+        if not find_spec(peer.module.partition(".")[0]):
+            continue
+        fit, updates = peer.train(Training(rows, (500,), 100, peer_rate=rate)), len(rows) // 100
+        epochs = 1 if material.quick else math.ceil(10 * ours / seconds(partial(fit, updates)))
+        start = time.perf_counter()
+        rbm.weight.data, rbm.visible_bias.data, rbm.hidden_bias.data = (
+            values.float().contiguous() for values in fit(epochs * updates)
+        )
+        yield cells(peer.name, epochs, time.perf_counter() - start, score(rbm))
 
 
 def against_mlp(material: Any, repeats: int) -> Table:
@@ -101,6 +140,7 @@ def in_a_search(material: Any, repeats: int) -> Table:
 
 
 TABLES: dict[str, tuple[str, Callable[[Any, int], Table]]] = {
+    "likelihood": (f"The time to {TARGET_NATS} nats on sampled MNIST, 784 × 500:", to_likelihood),
     "mlp": ("A default fit, against scikit-learn's scaled MLP:", against_mlp),
     "busy": ("Beside as many busy processes as threads:", on_busy_cores),
     "search": ("Eight fits of a classifier on the digits, under GridSearchCV:", in_a_search),

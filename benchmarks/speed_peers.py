@@ -17,7 +17,6 @@ from torch.nn.functional import softplus
 import dbn
 
 Job = Callable[[int], object]
-RATE = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Training:
     method: str = "pcd"
     steps: int = 1
     visible: str = "bernoulli"
+    peer_rate: float = 0.01
 
     def rows_and_epochs(self, updates: int) -> tuple[Tensor, int]:
         rows = self.data[: updates * self.batch]
@@ -51,6 +51,7 @@ class Contender:
         return None
 
     def train(self, task: Training) -> Job | None:
+        """A peer with persistent chains returns its last layer's weights, visible and hidden biases."""
         return None
 
 
@@ -119,13 +120,15 @@ class ScikitLearn(Contender):
     def train(self, task: Training) -> Job | None:
         from sklearn.neural_network import BernoulliRBM
 
-        def fit(updates: int) -> None:
+        def fit(updates: int) -> list[Tensor]:
             rows, epochs = task.rows_and_epochs(updates)
             values = rows.numpy()
             for layer, size in enumerate(task.hidden, 1):
-                model = BernoulliRBM(size, learning_rate=RATE, batch_size=task.batch, n_iter=epochs)
+                model = BernoulliRBM(size, learning_rate=task.peer_rate, batch_size=task.batch, n_iter=epochs)
                 model.set_params(random_state=0).fit(values)
                 values = model.transform(values) if layer < len(task.hidden) else values
+            learned = model.components_.T, model.intercept_visible_, model.intercept_hidden_
+            return [*map(torch.from_numpy, learned)]
 
         return fit if task.steps == 1 and task.visible == "bernoulli" else None
 
@@ -158,7 +161,7 @@ class Learnergy(Contender):
             (rows, epochs), depth = task.rows_and_epochs(updates), len(task.hidden)
             settings = {
                 "steps": task.steps,
-                "learning_rate": RATE,
+                "learning_rate": task.peer_rate,
                 "momentum": 0,
                 "decay": 0,
                 "temperature": 1,
@@ -198,12 +201,12 @@ class Rbms(Contender):
         from rbms.training.pcd import fit_batch_pcd
 
         @torch.no_grad()
-        def fit(updates: int) -> None:
+        def fit(updates: int) -> list[Tensor]:
             rows, epochs = task.rows_and_epochs(updates)
             model = self._model(dbn.RBM(rows.shape[1], task.hidden[0]).to(rows.device))
             weights = rows.new_ones(task.batch)
             model.init_grad()
-            optimizer = torch.optim.SGD(model.parameters(), lr=RATE, maximize=True)
+            optimizer = torch.optim.SGD(model.parameters(), lr=task.peer_rate, maximize=True)
             chains = model.init_chains(task.batch)
             for batch in shuffled(rows, task.batch, epochs):
                 if task.method == "cd":
@@ -212,6 +215,7 @@ class Rbms(Contender):
                 optimizer.zero_grad(set_to_none=False)
                 chains, _ = fit_batch_pcd((batch, weights), chains, model, task.steps, beta=1.0)
                 optimizer.step()
+            return [model.weight_matrix, model.vbias, model.hbias]
 
         return fit if len(task.hidden) == 1 and task.visible == "bernoulli" else None
 
@@ -270,7 +274,7 @@ class PlainTorch(Contender):
 
     def _train_layer(self, task: Training, rows: Tensor, size: int, epochs: int) -> tuple[Tensor, Tensor]:
         weight, visible_bias, hidden_bias = parameters(dbn.RBM(rows.shape[1], size).to(rows.device))
-        means, rate = rows.new_zeros(task.batch, size), RATE / task.batch
+        means, rate = rows.new_zeros(task.batch, size), task.peer_rate / task.batch
         for batch in shuffled(rows, task.batch, epochs):
             data_means = torch.addmm(hidden_bias, batch, weight).sigmoid_()
             means = data_means if task.method == "cd" else means
