@@ -76,11 +76,12 @@ def compare(title, data, folder, seed=0, by="item"):
         return ranking_scores(system, lambda users: scores[users], *judged, 10)
 
     def candidates(method):
-        inputs = {"all": history, "liked": history.where(system.is_liked[history.levels])}
-        for name, entries in list(inputs.items())[: len(system.scale.levels)]:
+        levels = torch.tensor(system.scale.levels)
+        inputs = {"all items": torch.ones_like(levels), "liked items": system.is_liked, "ratings": levels}
+        for name, values in list(inputs.items())[: len(levels)]:
             table = torch.zeros(len(history), system.item_count)
-            table[entries.rows, entries.columns] = 1
-            yield from ((f"{name} items, {setting}", scores) for setting, scores in method(table))
+            table[history.rows, history.columns] = values.float()[history.levels]
+            yield from ((f"{name}, {setting}", scores) for setting, scores in method(table))
 
     for method in (ease, neighbours):
         setting, scores = max(candidates(method), key=lambda pair: figures(pair[1], "valid")[1])

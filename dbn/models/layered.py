@@ -139,9 +139,14 @@ class Layered:
         return MeanField(result, converged)
 
     def draw_posterior(
-        self, means: Sequence[Tensor], labels: Tensor | None, steps: int, generator: Generator
+        self,
+        means: Sequence[Tensor],
+        gaps: Tensor | None,
+        labels: Tensor | None,
+        steps: int,
+        generator: Generator,
     ) -> list[Tensor]:
-        """Gibbs sweeps of the hidden layers from mean field. Even ones end as states, odd ones as means."""
+        """Gibbs sweeps of all that is unseen, from mean field. Even layers end as states, odd as means."""
         states, top = list(means), len(self.couplings)
 
         def settle(first: int, *, draws: bool) -> None:
@@ -154,6 +159,10 @@ class Layered:
         for _ in range(steps):
             settle(1, draws=True)
             settle(2, draws=True)
+            if gaps is not None:
+                states[0] = torch.where(
+                    gaps, self.units[0].sample(self.field(0, states), generator), states[0]
+                )
         settle(1, draws=False)
         return states
 

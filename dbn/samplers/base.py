@@ -43,7 +43,7 @@ class Sampler(Named, ABC):
     """What `chains: auto` means; by default the batch size."""
     reads: ClassVar[tuple[str, ...]] = ("gibbs_steps", "chains")
     """The settings that have an effect on it."""
-    needs_fixed_units: ClassVar[bool] = False
+    keeps_trajectory: ClassVar[bool] = False
     """Whether it keeps earlier models, which it cannot do if the units' own parameters change."""
 
     temperatures: int = 10

@@ -101,7 +101,7 @@ class Stacked(Sampler):
         return state | chains | {"visible": visible, "swap_rate": visible.new_zeros(())}
 
     def _learn(self, model: Bipartite, state: State, generator: Generator) -> None:
-        _offered(model, 0, _stack(model, state), state, generator)
+        state["visible"], _ = _offered(model, 0, _stack(model, state), state, generator)
         _learn(model, state, generator)
 
     def step(self, model: Bipartite, state: State, steps: int, generator: Generator) -> State:

@@ -44,7 +44,7 @@ def _with_rung(rungs: Tensor, lengths: Tensor, rung: Tensor, length: Tensor) -> 
 class Trajectory(Sampler):
     """Where the model runs away from its checkpoints, the sampler asks for a slower "pace" of learning."""
 
-    name, needs_fixed_units = "trajectory", True
+    name, keeps_trajectory = "trajectory", True
 
     def init(self, model: Bipartite, visible: Tensor, generator: Generator) -> State:
         rungs, nothing = rungs_of(model), visible.new_zeros(())

@@ -10,7 +10,7 @@ from dbn.models import Generative
 from dbn.registry import METHODS
 from dbn.samplers import Sampler
 from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Share
-from dbn.training.plan import LoopSettings, StepSchedule
+from dbn.training.plan import LoopSettings, StepSchedule, or_auto
 
 
 def _sampler_name(name: str) -> str:
@@ -64,11 +64,14 @@ class DeepSettings(ChainSettings):
 
     gibbs_steps: StepSchedule = 5
     """Gibbs sweeps for each update. The entries of a list, such as [3, 6, 10], share the epochs equally."""
-    method: SamplerName = "pcd"
-    """The [sampler](learning.md#learners). `cd` starts the chains at the data, as the up-down paper does,
-    which leaves modes far from the data and so gives worse samples."""
+    method: SamplerName | Auto = "auto"
+    """The [sampler](learning.md#learners). `auto` is `pcd`, or `trajectory` for a model that holds one. `cd`
+    starts the chains at the data, as the up-down paper does, which gives worse samples."""
     track: Literal["error", "likelihood"] = "error"
     """What `patience` watches: the label error, or the likelihood bound, which is slower."""
+
+    def sampler_for(self, model: Generative) -> str:
+        return or_auto(self.method, "pcd" if model.trajectory is None else "trajectory")
 
     def check_model(self, model: Generative, data: TrainingData) -> None:
         self.check_data(data, model.widest)

@@ -60,3 +60,9 @@ def test_a_run_folder_opens_with_the_same_answers(fitted, tmp_path, monkeypatch)
     fitted.save(tmp_path / "model.safetensors")
     loaded = dbn.load(tmp_path / "model.safetensors")
     assert np.array_equal(loaded.transform(dummies()), fitted.transform(dummies()))
+
+
+def test_a_row_that_breaks_a_run_scores_below_every_row_that_keeps_them(fitted):
+    with pytest.warns(dbn.DBNWarning, match="several 1s"):
+        broken = fitted.score_samples(np.array([[1, 1, 1, 1, 1, 1, 1], [0, 1, 1, 0, 0, 0, 0]]))
+    assert broken.max() < fitted.score_samples(dummies()).min()

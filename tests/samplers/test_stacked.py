@@ -1,6 +1,14 @@
 import pytest
 import torch
-from enumeration import REAL_MODELS, SMALL_MODELS, assert_follows, random_rbm, table_of, two_modes
+from enumeration import (
+    REAL_MODELS,
+    SMALL_MODELS,
+    assert_follows,
+    binary_states,
+    random_rbm,
+    table_of,
+    two_modes,
+)
 
 import dbn
 from dbn.samplers.stacked import Stacked
@@ -41,3 +49,17 @@ def test_it_weighs_modes_between_which_gibbs_is_stuck(generator):
 def test_other_hidden_units_are_refused(generator):
     with pytest.raises(dbn.DBNError, match="bernoulli hidden"):
         MODELS["rbm with relu hidden"](generator).sample(2, method="stacked")
+
+
+def test_modes_keep_their_weights_while_a_deep_stack_learns(generator):
+    weight = 0.45 + 0.05 * torch.randn(12, 60, generator=generator)
+    rbm, sampler = dbn.RBM.from_parameters(weight, 0.18 - weight.sum(1) / 2, -weight.sum(0) / 2), Stacked()
+    model, states, shares = rbm.undirected(), binary_states(12).float(), []
+    exact = (-model.free_energy(states)).softmax(0)[states.mean(1) > 0.5].sum()
+    state = sampler.init(model, (torch.arange(200) % 2.0)[:, None].repeat(1, 12), generator)
+    for _ in range(300):
+        # It learns whenever the model seems to have moved.
+        state = sampler.step(model, state | {"seen": state["seen"] + 1}, 1, generator)
+        shares.append((state["visible"].mean(1) > 0.5).float().mean())
+    blocks = torch.stack(shares[60:]).view(8, -1).mean(1)
+    assert abs(blocks.mean() - exact) < 4 * blocks.std() / 8**0.5

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -149,3 +150,24 @@ def test_two_units_take_one_genre_each(seed):
     dbn.fit(rbm, liked, seed=seed)
     first, second = rbm.hidden_mean(liked[[0, 2]]).round().tolist()
     assert sorted([first, second]) == [[0, 1], [1, 0]]
+
+
+def test_categories_of_unequal_sizes_get_a_trajectory_and_categorical_hidden_units_do_not():
+    bits, _ = grouped_rows(200, 30, [0.7, 0.3])
+    pairs = torch.stack([bits, 1 - bits], 2).flatten(1)
+    rows = torch.cat([pairs, torch.zeros(200, 1)], 1)
+    rbm = dbn.RBM(61, 6, visible={"units": "categorical", "categories": [2] * 29 + [3]})
+    assert "pace" in dbn.fit(rbm, rows, epochs=1)
+    assert "pace" not in dbn.fit(
+        dbn.RBM(30, 6, hidden={"units": "categorical", "categories": 2}), bits, epochs=1
+    )
+
+
+def test_further_training_extends_the_ladder_or_drops_it(trained):
+    rows, _ = grouped_rows(300, 40, SHARES)
+    net = dbn.DBN.from_rbms([copy.deepcopy(trained[0])])
+    assert "pace" in dbn.fit(net, rows, epochs=1)
+    assert net.top.trajectory is not None
+    for method in "pcd", "pseudo_likelihood":
+        dbn.fit(rbm := copy.deepcopy(trained[0]), rows, epochs=1, method=method)
+        assert rbm.trajectory is None

@@ -84,16 +84,22 @@ def test_joint_training_raises_the_exact_likelihood(hidden, pretrained, rows, ke
     assert dbm_table(dbm).log_probability(rows).mean() > max(before, independent + 0.1)
 
 
-@pytest.mark.parametrize(("sizes", "classes"), [([4, 3, 2], 0), ([3, 2, 3, 2], 0), ([3, 3, 2], 2)])
-def test_clamped_sweeps_give_the_gradient_of_the_likelihood_itself(sizes, classes, generator):
+@pytest.mark.parametrize(
+    ("sizes", "classes", "gaps"),
+    [([4, 3, 2], 0, 0), ([4, 3, 2], 0, 3), ([3, 2, 3, 2], 0, 0), ([3, 3, 2], 2, 0)],
+)
+def test_clamped_sweeps_give_the_gradient_of_the_likelihood_itself(sizes, classes, gaps, generator):
     dbm, row = random_dbm(sizes, generator, classes=classes), torch.tensor([[1.0, 0, 1, 1]])[:, : sizes[0]]
+    row[:, :gaps] = math.nan
     label = torch.tensor([[0.0, 1]]) if classes else None
     joint, widths = dbm_joint(dbm), [*sizes, classes][: len(dbm.biases)]
     seen = torch.cat([row, torch.full((1, sum(sizes[1:])), math.nan), *[label] * bool(classes)], 1)[0]
     settings = JointSettings(centered=False, clamped_steps=15, chains=CHAINS)
 
     def step(model, optimizer):
-        batch = Batch(row.repeat(CHAINS, 1), None if label is None else label.repeat(CHAINS, 1))
+        batch = Batch(
+            row.repeat(CHAINS, 1), None if label is None else label.repeat(CHAINS, 1), has_gaps=gaps > 0
+        )
         JointTraining(model, settings, LayerRole()).step(batch, optimizer, generator)
 
     def products(table):

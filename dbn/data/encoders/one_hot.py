@@ -124,12 +124,21 @@ class OneHotEncoder(Encoder):
     def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
         return self._plain.fill(inputs, torch.from_numpy(self.decode(encoded)))
 
+    def unseen(self, inputs: Any) -> list[tuple[slice, np.ndarray]]:
+        """Several 1s in a run are a category that training never saw."""
+        values, firsts = self._plain.encode(inputs).tensor().numpy(), self._places.tolist()
+        return [
+            (
+                slice(firsts[start], firsts[start] + stop - start + 1),
+                np.nansum(values[:, start:stop], 1) > 1 + TOLERANCE,
+            )
+            for start, stop in self.runs
+        ]
+
     def log_jacobian(self, inputs: Any) -> np.ndarray:
         """The price of slips, with which no pattern of bits is impossible and all add up to at most 1."""
-        values = self._plain.encode(inputs).tensor().numpy()
-        total = np.zeros(len(values))
-        for start, stop in self.runs:
-            has_slipped = np.nansum(values[:, start:stop], 1) > 1 + TOLERANCE
+        total = np.zeros(inputs.shape[0])
+        for (start, stop), (_, has_slipped) in zip(self.runs, self.unseen(inputs), strict=True):
             of_a_slip = math.log(self.slip) - (stop - start) * math.log(2)
             total += np.where(has_slipped, of_a_slip, math.log1p(-self.slip))
         return total

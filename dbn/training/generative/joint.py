@@ -124,7 +124,7 @@ class JointTraining(Contrastive):
 
     def __init__(self, dbm: DBM, settings: JointSettings, role: LayerRole) -> None:
         self.may_round = settings.tolerance >= _ROUNDING_NOISE
-        super().__init__(dbm, settings, role, settings.method)
+        super().__init__(dbm, settings, role, settings.sampler_for(dbm))
 
     def bind(self) -> None:
         self.layered = self.model.layered()
@@ -159,7 +159,8 @@ class JointTraining(Contrastive):
         )
         self.state["converged"], means = posterior.converged.float().mean(), posterior.means
         if steps := scheduled(self.settings.clamped_steps, self.progress):
-            means = self.layered.draw_posterior(means, batch.target, steps, generator)
+            gaps = visible.isnan() if batch.has_gaps else None
+            means = self.layered.draw_posterior(means, gaps, batch.target, steps, generator)
         return {"visible": torch.cat(means[::2], 1), "hidden_mean": torch.cat(means[1::2], 1)}
 
     def repeats(self, batch: Batch) -> Hashable:

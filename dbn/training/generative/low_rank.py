@@ -20,7 +20,6 @@ from dbn.training.learners.exact import ExactLikelihood
 from dbn.training.loop import train
 from dbn.training.plan import START_ROWS, Plan
 from dbn.training.session import Session
-from dbn.units import are_binary
 
 _UPDATES, _BATCH, _RATE = 300, 500, 0.05
 _LOG_ODDS_OF_A_GROUP = 5.0
@@ -35,7 +34,7 @@ def _groups_in(rbm: RBM, rows: Tensor) -> Groups:
 
 def has_far_groups(rbm: RBM, examples: Examples) -> bool:
     """`rbm` has seen its data."""
-    if not are_binary(rbm.layer_units):
+    if rbm.bipartite().kernel_groups is None:
         return False
     groups = _groups_in(rbm, examples.sample(_ROWS_TO_TELL).visible)
     # With more groups than the first rung can hold, the ladder loses the rare ones, and PCD does better.
@@ -59,7 +58,7 @@ def start_low_rank(rbm: RBM, examples: Examples, decay: float, session: Session)
     """`rbm` is new, and has seen its data. The small model becomes its trajectory's first rung."""
     batch = examples.sample(START_ROWS)
     if (
-        not are_binary(rbm.layer_units)
+        rbm.bipartite().kernel_groups is None
         or (count := len((groups := _groups_in(rbm, batch.visible)).counts)) < 2
     ):
         return

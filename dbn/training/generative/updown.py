@@ -39,7 +39,7 @@ class UpDown(Objective):
     def __init__(self, net: DBN, settings: UpDownSettings, role: LayerRole) -> None:
         super().__init__(net)
         top_role = replace(role, is_grey=role.is_grey and not net.layers)
-        self.top = Contrastive(net.top, settings, top_role, settings.method)
+        self.top = Contrastive(net.top, settings, top_role, settings.sampler_for(net.top))
         self.top.check()
         self.state, self.chains, self.dreams_means = self.top.state, self.top.chains, role.is_grey
         self.layers: list[Any] = [(layer.visible, layer.layer_pair().standard) for layer in net.directed]

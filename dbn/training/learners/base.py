@@ -69,10 +69,14 @@ class Learner(Objective, Named):
     """Whether it can learn from word counts, where each row length has a log Z of its own."""
     needs_labels = False
     """Whether it gives up likelihood for the sake of the labels."""
+    keeps_trajectory = False
+    """Whether it extends the model's trajectory. One that is left behind would mislead samples and AIS."""
 
     def __init__(self, model: Any, settings: Any, role: LayerRole) -> None:
         super().__init__(model)
         self.settings, self.role, self.deviation = settings, role, None
+        if not self.keeps_trajectory:
+            model.trajectory = None
         layer = model.visible
         if layer.is_real and layer.log_scale.requires_grad and hasattr(settings, "min_deviation"):
             self.deviation = Deviation(layer, settings.min_deviation, squeezes=role.is_new)

@@ -41,9 +41,10 @@ class Contrastive(Learner):
     """How many chains the sampler was last asked for. It may choose to run fewer."""
 
     def __init__(self, model: Any, settings: Any, role: LayerRole, method: str) -> None:
-        super().__init__(model, settings, role)
         facts = {"temperatures": settings.temperatures, "classes": role.classes, "is_grey": role.is_grey}
         self.sampler: Sampler = METHODS.find(method).made(**facts)
+        self.keeps_trajectory = self.sampler.keeps_trajectory
+        super().__init__(model, settings, role)
         self.name, self.reads = method, (*self.sampler.reads, "sparsity_target", "l1_decay")  # type: ignore[misc]
         self.takes_lengths = method not in ("tempering", "trajectory", "stacked")
         target = getattr(settings, "sparsity_target", None)
@@ -66,7 +67,7 @@ class Contrastive(Learner):
                 coupling.allow_rounding()
 
     def objection(self) -> str | None:
-        has_moving_units = self._owned and self.sampler.needs_fixed_units
+        has_moving_units = self._owned and self.keeps_trajectory
         return "its units learn parameters of their own; use pcd or tempering" if has_moving_units else None
 
     def bind(self) -> None:
@@ -120,7 +121,7 @@ class Contrastive(Learner):
         means = state.pop("hidden_mean", None)
         if sampler.is_persistent:
             self.chains.update(state)
-            self.model.trajectory = state.get("trajectory", self.model.trajectory)
+            self.model.trajectory = state.get("trajectory")
         state["hidden_mean"] = model.hidden_mean(state["visible"]) if means is None else means
         if batch.weight is not None and sampler.is_persistent and not model.visible.has_lengths:
             weight = batch.weight.mean(0, keepdim=True)
