@@ -19,7 +19,9 @@ from dbn.samplers.population import MOST_LISTED_UNITS, as_mixture
 from dbn.units import Bernoulli
 
 _NARROWING = 6
-_FIRST_UPDATES, _RATE = 300, 2.0
+_FIRST_UPDATES, _FIRST_RATE = 300, 2.0
+_RATE = 0.5
+"""While the model trains. A faster stack swings between the modes, and drags the chains along."""
 _MOST_ANCHORS = 200
 
 
@@ -62,14 +64,15 @@ def _offered(
     return model.visible.sample(model.visible_field(torch.where(swaps, theirs, own)), generator), chance
 
 
-def _learn(model: Bipartite, state: State, generator: Generator) -> None:
+def _learn(model: Bipartite, state: State, speed: float, generator: Generator) -> None:
     """One centred step for each RBM. It learns from the rows that the chains began at, and so forgets no
     mode that they leave."""
     rows, stack = state["anchors"], _stack(model, state)
+    state["visible"], _ = _offered(model, 0, stack, state, generator)
     for level, (below, rbm) in enumerate(pairwise([model, *stack])):
         rows, chains = _up(below, rows, generator), state[f"chains{level}"]
         means, dreams = rbm.hidden_mean(rows), rbm.hidden_mean(chains)
-        lower, upper, rate = rows.mean(0), means.mean(0), _RATE / rbm.visible.size**0.5
+        lower, upper, rate = rows.mean(0), means.mean(0), speed / rbm.visible.size**0.5
         step = (rows - lower).T @ (means - upper) / len(rows)
         step = rate * (step - (chains - lower).T @ (dreams - upper) / len(chains))
         state[f"weight{level}"] = rbm.weight + step
@@ -95,20 +98,16 @@ class Stacked(Sampler):
             state[f"chains{level}"] = visible.new_zeros(len(anchors), lower)
         for _ in range(_FIRST_UPDATES):
             state["visible"] = anchors
-            self._learn(model, state, generator)
+            _learn(model, state, _FIRST_RATE, generator)
         again = torch.arange(len(visible), device=visible.device) % len(anchors)
         chains = {name: part[again] for name, part in state.items() if name.startswith("chains")}
         return state | chains | {"visible": visible, "swap_rate": visible.new_zeros(())}
-
-    def _learn(self, model: Bipartite, state: State, generator: Generator) -> None:
-        state["visible"], _ = _offered(model, 0, _stack(model, state), state, generator)
-        _learn(model, state, generator)
 
     def step(self, model: Bipartite, state: State, steps: int, generator: Generator) -> State:
         state = dict(state)
         if not torch.equal(state["seen"], model.hidden_bias):
             state["seen"] = model.hidden_bias.clone()
-            self._learn(model, state, generator)
+            _learn(model, state, _RATE, generator)
         stack = _stack(model, state)
         for _ in range(steps):
             state["visible"], chance = _offered(model, 0, stack, state, generator)
