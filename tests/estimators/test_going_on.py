@@ -19,7 +19,7 @@ ROWS = (_RANDOM.integers(2, size=(300, 2)).repeat(4, 1) ^ (_RANDOM.random((300, 
 def test_partial_fit_keeps_its_chains_and_its_optimizer(monkeypatch):
     starts, init = [], Persistent.init
     monkeypatch.setattr(Persistent, "init", lambda *arguments: starts.append(1) or init(*arguments))
-    model = DBNTransformer((4,), learning_rate=0.01).partial_fit(ROWS[:10])
+    model = DBNTransformer((4,), method="pcd", learning_rate=0.01).partial_fit(ROWS[:10])
     before = model.fitted_.model.top.weight.detach().clone()
     copy = pickle.loads(pickle.dumps(model))
     steps = (model.partial_fit(ROWS[10:20]).fitted_.model.top.weight - before).abs()

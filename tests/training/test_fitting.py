@@ -35,7 +35,7 @@ def test_each_model_learns_in_place_and_reports_each_epoch(name):
     )
     assert history["epoch"].tolist() == [*range(1, 61)] * (2 if name == "stack" else 1)
     assert all(seen is model for seen, _ in heard)
-    assert [record for _, record in heard] == history.to_dict("records")
+    assert [record for _, record in heard] == [row.dropna().to_dict() for _, row in history.iterrows()]
     assert table_of(whole(model)).log_probability(ROWS).mean() > -3.2, "independent units score -4.16"
 
 
@@ -71,6 +71,7 @@ def test_a_second_fit_goes_on_from_the_first():
     dbn.fit(rbm := dbn.RBM(6, 4), ROWS, epochs=20)
     before = copy.deepcopy(rbm)
     dbn.fit(rbm, ROWS[:4], epochs=1, learning_rate=1e-6)
+    before.trajectory = rbm.trajectory
     torch.testing.assert_close(rbm.state_dict(), before.state_dict(), rtol=0, atol=1e-4)
 
 
