@@ -6,5 +6,5 @@ data:
 model:
   start_from: runs/mnist-dbm
 stages:
-  - finetune: {epochs: 40, adversarial: 2, input_dropout: 0.15, learning_rate: 0.003, weight_decay: 0}
+  - finetune: {epochs: 30, adversarial: 2, input_dropout: 0.15, learning_rate: 0.003, weight_decay: 0}
   - evaluate: {likelihood: false}
