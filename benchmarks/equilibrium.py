@@ -131,6 +131,8 @@ def genomes(path, plot="genomes.png"):
         Figure((3.2 * len(CONTENDERS), 3.2), layout="tight"),
     )
     show("Model", "Against held-out people", "Against training people", is_header=True)
+    # One row of each person, since a model draws its rows independently.
+    show("Real rows of other people", f"{neighbour_accuracy(test, train[::2][: len(test)]):.3f}", "–")
     for axes, (name, draw) in zip(figure.subplots(1, len(CONTENDERS)), CONTENDERS.items(), strict=True):
         drawn = draw(train, len(test)).float()
         show(name, *(f"{neighbour_accuracy(real[: len(drawn)], drawn):.3f}" for real in (test, train)))

@@ -83,7 +83,8 @@ def _mixing_warning(time: float, swap_rates: Tensor) -> str | None:
     return (
         f"Gibbs chains hardly move between modes (autocorrelation time about {time:,.0f} sweeps), so samples "
         f"may show them in the wrong proportions. Set `temperatures: {enough}` under `sample`; to learn the "
-        "proportions too, set `method: tempering` or raise `gibbs_steps` under `pretrain`."
+        "proportions too, raise `gibbs_steps` under `pretrain`, or set `method` to `trajectory` for binary "
+        "rows and to `tempering` for real values."
     )
 
 
