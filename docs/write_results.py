@@ -35,13 +35,13 @@ class Row:
         return " ".join(["dbn train", self.recipe, *self.overrides, "--out", self.run.as_posix()])
 
 
-def density(name, published, *overrides):
-    overrides = f"data.train={name}", *overrides
-    return Row(f"RBM, 200 hidden, {name}", published, "density-wide", "log_likelihood", overrides, name)
+def density(name, published):
+    return Row(name, published, "density-best", "log_likelihood", (f"data.train={name}",), name)
 
 
 ROWS = [
-    Row("Hybrid DBN with a label term, by free energy", "1.25%", "mnist-hybrid", "error"),
+    Row("Hybrid DBN, by free energy", "1.25%", "mnist-updown", "error"),
+    Row("The same with a label term", "1.25%", "mnist-hybrid", "error"),
     Row("DBN, fine-tuned", "0.92%; 1.14% without dropout", "mnist-finetune", "error"),
     Row(
         "The same network without pretraining",
@@ -55,9 +55,11 @@ ROWS = [
     Row("DBN 500-2000, bound", "−86.22", "mnist-dbn", "log_likelihood"),
     Row("The same, importance-weighted", "−84.55 estimated", "mnist-dbn", "log_likelihood", evaluation=1),
     Row("DBM 500-1000 grown from the RBM, bound", "−84.62", "mnist-dbm", "log_likelihood"),
-    density("mushrooms", "−13.17"),
-    density("dna", "−90.15", "pretrain.weight_decay=0.003"),
-    density("nips", "−270.70", "pretrain.weight_decay=0.06"),
+    density("nltcs", "−5.99"),
+    density("plants", "−12.32"),
+    density("mushrooms", "−9.68"),
+    density("dna", "−79.05"),
+    density("nips", "−270.70"),
 ]
 
 
