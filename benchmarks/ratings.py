@@ -35,7 +35,7 @@ def ease(table):
     """(users, items) scores for each penalty."""
     is_wide = len(table) < table.shape[1]
     gram = table @ table.T if is_wide else table.T @ table
-    for penalty in (3, 10, 30, 100, 200, 300, 500, 1000, 3000):
+    for penalty in (3, 10, 30, 100, 200, 300, 500, 1000, 2000, 3000, 5000, 10_000):
         inverse = torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))).cholesky_inverse()
         if is_wide:
             solved = inverse @ table

@@ -266,8 +266,11 @@ def test_an_adversarial_row_lies_at_its_distance_and_beats_random_ones(scale, ge
     assert (margin(moved) <= torch.stack([*map(margin, others)]).amin(0)).all()
 
 
-def test_only_grey_images_are_adversarial_by_default(generator):
-    grey = torch.rand(1000, 96, generator=generator)
-    assert _usual_adversarial(Bernoulli(96), grey) == pytest.approx(0.15 * math.sqrt(96 / 12), rel=0.01)
+def test_grey_images_move_by_a_share_of_the_gap_between_their_classes(generator):
+    labels = torch.eye(2).repeat(100, 1)
+    grey = torch.rand(100, 96, generator=generator).repeat_interleave(2, 0) / 2
+    grey[:, 0] += 0.3 * labels[:, 1]
+    assert _usual_adversarial(Bernoulli(96), Batch(grey, labels)) == pytest.approx(0.2 * 0.3, rel=0.01)
+    assert _usual_adversarial(Bernoulli(96), Batch(grey[::2], labels[::2])) == 0
     for units, rows in (Bernoulli(96), grey.round()), (Gaussian(96), grey), (Bernoulli(9), grey[:, :9]):
-        assert _usual_adversarial(units, rows) == 0
+        assert _usual_adversarial(units, Batch(rows, labels)) == 0

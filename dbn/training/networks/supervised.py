@@ -36,7 +36,7 @@ _VARIANCE_UPDATE, _LEAST_VARIANCE = 0.05, 0.01
 _TOLERATED_IMBALANCE, _LARGEST_AUTO_WEIGHT = 4, 25
 _CONSTANT_BELOW = 0.01
 _LEAST_INPUT_VARIANCE, _LEAST_NORM = 6, 0.01
-_ADVERSARIAL_SHARE = 0.15
+_ADVERSARIAL_SHARE = 0.2
 
 
 class FinetuneSettings(LoopSettings):
@@ -206,10 +206,14 @@ def _centring_rows(rows: Rows, session: Session) -> Tensor:
     return rows.take(chosen)
 
 
-def _usual_adversarial(units: Units, rows: Tensor) -> float:
-    """A share of the distance from a typical image to the mean one. Columns of a table share no scale."""
-    is_image = type(units) is Bernoulli and units.size >= MANY_INPUTS and is_grey(units, rows)
-    return _ADVERSARIAL_SHARE * (rows - rows.nanmean(0)).square().nanmean(0).nansum().sqrt().item() * is_image
+def _usual_adversarial(units: Units, batch: Batch) -> float:
+    """A share of the distance at which the classes come near each other. Columns of a table share no scale."""
+    if not (type(units) is Bernoulli and units.size >= MANY_INPUTS and is_grey(units, batch.values)):
+        return 0
+    rows = torch.where(batch.values.isnan(), batch.values.nanmean(0).nan_to_num(), batch.values)
+    classes = batch.visible[:, units.size :].argmax(1)
+    nearest = torch.cdist(rows, rows).masked_fill(classes[:, None] == classes, torch.inf).amin(1)
+    return _ADVERSARIAL_SHARE * nearest.sort().values[len(rows) // 10].nan_to_num(posinf=0).item()
 
 
 def _prepared(network: Network, generative: Generative, rows: Rows) -> Rows:
@@ -278,7 +282,7 @@ def finetune(
     is_current, is_narrow = session.format_version > 1, generative.layer_units[0].size < MANY_INPUTS
     adversarial = or_auto(settings.adversarial, 0)
     if settings.adversarial == "auto" and is_current and weights is not None:
-        adversarial = _usual_adversarial(generative.layer_units[0], all_rows.sample(_CURVE_ROWS))
+        adversarial = _usual_adversarial(generative.layer_units[0], data.train.sample(1000))
 
     def fit(name: str, network: Network, frozen_layers: int, *, is_pretrained: bool) -> Network:
         selection = 0.0
