@@ -207,7 +207,7 @@ def _centring_rows(rows: Rows, session: Session) -> Tensor:
 
 
 def _usual_adversarial(units: Units, batch: Batch) -> float:
-    """A share of the distance at which the classes come near each other. Columns of a table share no scale."""
+    """A share of the distance at which the classes come near. Columns of a table share no scale."""
     if not (type(units) is Bernoulli and units.size >= MANY_INPUTS and is_grey(units, batch.values)):
         return 0
     rows = torch.where(batch.values.isnan(), batch.values.nanmean(0).nan_to_num(), batch.values)
