@@ -60,6 +60,14 @@ ROWS = [
     density("mushrooms", "−9.68"),
     density("dna", "−79.05"),
     density("nips", "−270.70"),
+    Row(
+        "nips, with a decay chosen for it",
+        "−270.70",
+        "density-wide",
+        "log_likelihood",
+        ("data.train=nips", "pretrain.weight_decay=0.06"),
+        "nips-wide",
+    ),
 ]
 
 
