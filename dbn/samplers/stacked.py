@@ -36,8 +36,8 @@ def _stack(model: Bipartite, state: State) -> list[Bipartite]:
     """The RBMs above `model`, which share their parameters with `state`."""
     stack = []
     for level, (lower, upper) in enumerate(pairwise(_sizes(model))):
-        weight, *biases = (state[f"{name}{level}"] for name in ("weight", "lower_bias", "upper_bias"))
-        stack.append(Bipartite(Bernoulli(lower), Bernoulli(upper), Dense(weight), *biases))
+        weight, below, above = (state[f"{name}{level}"] for name in ("weight", "lower_bias", "upper_bias"))
+        stack.append(Bipartite(Bernoulli(lower), Bernoulli(upper), Dense(weight), below, above))
     return stack
 
 

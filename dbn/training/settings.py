@@ -6,11 +6,11 @@ from pydantic import AfterValidator, Field
 
 from dbn.data.batches import TrainingData
 from dbn.errors import DBNError
-from dbn.models import Generative
+from dbn.models import DBM, RBM, Generative
 from dbn.registry import METHODS
 from dbn.samplers import Sampler
 from dbn.settings import Auto, Count, Fraction, NonNegative, Positive, Share
-from dbn.training.plan import LoopSettings, StepSchedule, or_auto
+from dbn.training.plan import LoopSettings, StepSchedule
 
 
 def _sampler_name(name: str) -> str:
@@ -70,8 +70,9 @@ class DeepSettings(ChainSettings):
     track: Literal["error", "likelihood"] = "error"
     """What `patience` watches: the label error, or the likelihood bound, which is slower."""
 
-    def sampler_for(self, model: Generative) -> str:
-        return or_auto(self.method, "pcd" if model.trajectory is None else "trajectory")
+    def sampler_for(self, model: RBM | DBM) -> str:
+        usual = "pcd" if model.trajectory is None else "trajectory"
+        return usual if self.method == "auto" else self.method
 
     def check_model(self, model: Generative, data: TrainingData) -> None:
         self.check_data(data, model.widest)
