@@ -64,10 +64,9 @@ def to_likelihood(material: Any, repeats: int) -> Table:
         fit, updates = peer.train(Training(rows, (500,), 100, peer_rate=rate)), len(rows) // 100
         epochs = 1 if material.quick else math.ceil(10 * ours / seconds(partial(fit, updates)))
         start = time.perf_counter()
-        rbm.weight.data, rbm.visible_bias.data, rbm.hidden_bias.data = (
-            values.float().contiguous() for values in fit(epochs * updates)
-        )
-        yield cells(peer.name, epochs, time.perf_counter() - start, score(rbm))
+        learned, spent = fit(epochs * updates), time.perf_counter() - start
+        rbm = dbn.RBM.from_parameters(*(values.float().contiguous() for values in learned))
+        yield cells(peer.name, epochs, spent, score(rbm))
 
 
 def against_mlp(material: Any, repeats: int) -> Table:
