@@ -9,7 +9,15 @@ from torch import Tensor
 
 import dbn
 from dbn import kernels
-from dbn.kernels.compiled.vector import HAS_WIDE_REGISTERS, WIDTH, floats_at, fma, full, load, total
+from dbn.kernels.compiled.primitives.vector import (
+    HAS_WIDE_REGISTERS,
+    WIDTH,
+    floats_at,
+    fma,
+    full,
+    load,
+    total,
+)
 
 TILE_BYTES = 200 * 1024
 """About one tile of 784 × 500 weights: too large for the first-level cache, and well inside the second."""

@@ -11,9 +11,10 @@ import torch
 from dbn import kernels
 from dbn.errors import DBNError
 from dbn.kernels import Outer, Rule, WeightMatrix, reference
-from dbn.kernels.compiled import chains, updates
-from dbn.kernels.compiled.draws import philox
-from dbn.kernels.compiled.vector import floats_at, store
+from dbn.kernels.compiled.matrices import updates
+from dbn.kernels.compiled.primitives.draws import philox
+from dbn.kernels.compiled.primitives.vector import floats_at, store
+from dbn.kernels.compiled.sweeps import chains
 
 
 @numba.njit

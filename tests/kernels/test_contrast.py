@@ -71,7 +71,7 @@ def test_the_fused_update_is_the_separate_one(monkeypatch, shape, variant):
 def test_a_restart_or_more_threads_change_no_bit(monkeypatch, set_threads, shape, variant):
     expected, _ = trained(monkeypatch, shape, fused=True, **variant)
     set_threads(3)
-    monkeypatch.setattr("dbn.kernels.compiled.launch._PARALLEL_WORK", 0)
+    monkeypatch.setattr("dbn.kernels.compiled.primitives.launch._PARALLEL_WORK", 0)
     assert_same(trained(monkeypatch, shape, fused=True, restarts=True, **variant)[0], expected)
 
 

@@ -17,7 +17,7 @@ needs_openmp = pytest.mark.skipif(not threads.team_address(), reason="torch has 
 
 FOR_ARM = """
 import gc, llvmlite.binding as llvm
-from dbn.kernels.compiled.launch import Kernel
+from dbn.kernels.compiled.primitives.launch import Kernel
 import dbn.kernels.compiled
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 target = llvm.Target.from_triple("aarch64-unknown-linux-gnu")

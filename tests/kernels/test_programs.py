@@ -12,8 +12,8 @@ from updates import contrastive
 import dbn
 from dbn.data.batches import Batch, Examples
 from dbn.data.rows import Rows
-from dbn.kernels.compiled.mixed import normal
-from dbn.kernels.compiled.vector import WIDTH, floats_at, load, store
+from dbn.kernels.compiled.primitives.functions import normal
+from dbn.kernels.compiled.primitives.vector import WIDTH, floats_at, load, store
 from dbn.models.network import Network
 from dbn.training.learners.base import LayerRole
 from dbn.training.loop import Loop, train
@@ -186,11 +186,11 @@ def learner_of(kind):
 
 @pytest.mark.parametrize("kind", ["binary", "mixed", "gaps", "classes", "quantities"])
 def test_groups_and_threads_change_no_bit(monkeypatch, set_threads, kind):
-    monkeypatch.setattr("dbn.kernels.compiled.programs.MOST_ROUNDS", 2)
+    monkeypatch.setattr("dbn.kernels.compiled.steps.programs.MOST_ROUNDS", 2)
     expected = trained(*(made := learner_of(kind)))
     assert made[0]._fused and made[0].takes_groups
     set_threads(3)
-    monkeypatch.setattr("dbn.kernels.compiled.launch._PARALLEL_WORK", 0)
+    monkeypatch.setattr("dbn.kernels.compiled.primitives.launch._PARALLEL_WORK", 0)
     monkeypatch.setattr("dbn.training.loop._LIGHT_WORK", 0)
     monkeypatch.setattr("dbn.training.loop._GROUP_VALUES", 1)
     torch.testing.assert_close(trained(*learner_of(kind)), expected, rtol=0, atol=0)

@@ -118,7 +118,7 @@ def test_sweeps_on_16_bit_weights_make_the_draws_of_float32(monkeypatch, shape, 
     biases[0][::3, -1], biases[0][1::3, -1] = 1e30, -1e30
     start, results = kernels.bernoulli(torch.zeros(70, shape[1]), generator), []
     for pays in (True, False):
-        monkeypatch.setattr("dbn.kernels.compiled.narrow.pays", lambda *_, pays=pays: pays)
+        monkeypatch.setattr("dbn.kernels.compiled.sweeps.narrow.pays", lambda *_, pays=pays: pays)
         results.append(kernels.gibbs(WeightMatrix(weight), *biases, start, 20, generator.manual_seed(1)))
     assert all(map(torch.equal, results[0][:2], results[1][:2]))
     torch.testing.assert_close(results[0][2], results[1][2], rtol=0, atol=5e-4 * outlier)

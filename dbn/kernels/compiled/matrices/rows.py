@@ -10,9 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dbn.kernels.compiled.pairs import HAS_PAIRS, fma_pairs, occupied
-from dbn.kernels.compiled.shuffles import append
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.pairs import HAS_PAIRS, fma_pairs, occupied
+from dbn.kernels.compiled.primitives.shuffles import append
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     F32,
     HAS_WIDE_REGISTERS,

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     F32,
     HAS_AVX2,

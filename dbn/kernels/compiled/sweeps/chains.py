@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled import narrow
-from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
-from dbn.kernels.compiled.launch import (
+from dbn.kernels.compiled.matrices.products import is_paired, locate_bias
+from dbn.kernels.compiled.matrices.rows import BUNDLE, Lists, lists_in, lists_size
+from dbn.kernels.compiled.primitives.draws import uniform
+from dbn.kernels.compiled.primitives.functions import reciprocal_sigmoid
+from dbn.kernels.compiled.primitives.launch import (
     Kernel,
     draw_key,
     next_member,
@@ -22,24 +24,7 @@ from dbn.kernels.compiled.launch import (
     tasks_for,
     threads_for,
 )
-from dbn.kernels.compiled.layers import (
-    LOWER,
-    REFRESH,
-    UPPER,
-    Bias,
-    Layer,
-    bias_of,
-    draw_group,
-    layer_in,
-    layer_size,
-    list_states,
-    listen,
-    read_states,
-    write_states,
-)
-from dbn.kernels.compiled.products import is_paired, locate_bias
-from dbn.kernels.compiled.rows import BUNDLE, Lists, lists_in, lists_size
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.vector import (
     WIDTH,
     Doubles,
     Floats,
@@ -59,6 +44,22 @@ from dbn.kernels.compiled.vector import (
     store_some,
     total,
     where,
+)
+from dbn.kernels.compiled.sweeps import narrow
+from dbn.kernels.compiled.sweeps.layers import (
+    LOWER,
+    REFRESH,
+    UPPER,
+    Bias,
+    Layer,
+    bias_of,
+    draw_group,
+    layer_in,
+    layer_size,
+    list_states,
+    listen,
+    read_states,
+    write_states,
 )
 from dbn.kernels.reference import BinaryRBM, Groups, Sweep
 

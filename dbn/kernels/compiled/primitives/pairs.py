@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     F32,
     FEATURES,

@@ -9,22 +9,21 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 
-from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
-from dbn.kernels.compiled.launch import Kernel, next_member, next_task, padded, scratch, span_of, whole_tiles
-from dbn.kernels.compiled.layers import (
-    LOWER,
-    UPPER,
-    Bias,
-    Layer,
-    bias_of,
-    layer_in,
-    read_states,
-    write_states,
+from dbn.kernels.compiled.matrices.rows import BUNDLE, Lists, lists_in
+from dbn.kernels.compiled.primitives.draws import uniform
+from dbn.kernels.compiled.primitives.functions import reciprocal_sigmoid
+from dbn.kernels.compiled.primitives.launch import (
+    Kernel,
+    next_member,
+    next_task,
+    padded,
+    scratch,
+    span_of,
+    whole_tiles,
 )
-from dbn.kernels.compiled.pairs import HALF
-from dbn.kernels.compiled.rows import BUNDLE, Lists, lists_in
-from dbn.kernels.compiled.shuffles import append_places
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.pairs import HALF
+from dbn.kernels.compiled.primitives.shuffles import append_places
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     FLOATS,
     I32,
@@ -50,6 +49,16 @@ from dbn.kernels.compiled.vector import (
     total,
     vector,
     where,
+)
+from dbn.kernels.compiled.sweeps.layers import (
+    LOWER,
+    UPPER,
+    Bias,
+    Layer,
+    bias_of,
+    layer_in,
+    read_states,
+    write_states,
 )
 
 _FEWEST_WEIGHTS, _FEWEST_SWEEPS = 1 << 15, 64

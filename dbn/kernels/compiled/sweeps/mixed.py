@@ -4,10 +4,10 @@ import math
 from itertools import chain as flatten
 from typing import Any, NamedTuple
 
-from numba import types
-
-from dbn.kernels.compiled.draws import reciprocal_sigmoid, uniform
-from dbn.kernels.compiled.launch import (
+from dbn.kernels.compiled.matrices.updates import Step, apply_step
+from dbn.kernels.compiled.primitives.draws import uniform
+from dbn.kernels.compiled.primitives.functions import minus_log, normal, reciprocal_sigmoid
+from dbn.kernels.compiled.primitives.launch import (
     Kernel,
     draw_key,
     next_member,
@@ -18,71 +18,28 @@ from dbn.kernels.compiled.launch import (
     threads_for,
     whole_tiles,
 )
-from dbn.kernels.compiled.layers import LOWER, UPPER
-from dbn.kernels.compiled.updates import Step, apply_step
-from dbn.kernels.compiled.vector import (
-    FLOATS,
-    I32,
-    INTS,
+from dbn.kernels.compiled.primitives.vector import (
     WIDTH,
     Floats,
     Ints,
     Longs,
-    Vector,
     as_ints,
     at,
     clip,
     fma,
     full,
-    inlined,
-    instruction,
     load,
     load_some,
-    polynomial,
     routine,
-    splat,
-    sqrt,
     store,
     store_some,
     total,
-    vector,
     where,
 )
+from dbn.kernels.compiled.sweeps.layers import LOWER, UPPER
 from dbn.kernels.reference import Groups
 
-_ROOT_HALF = 0x3F3504F3
-"""The bits of √½."""
-_LOG_SERIES = tuple(2 / (2 * k + 1) for k in range(5))
-# The inverse error function in single precision (Giles 2011).
-_CENTRE = (1.50140941, 0.246640727, -4.17768164e-3, -1.25372503e-3, 2.1858087e-4, -4.39150654e-6,
-           -3.5233877e-6, 3.43273939e-7, 2.81022636e-8)  # fmt: skip
-_TAIL = (2.83297682, 1.00167406, 9.43887047e-3, -7.6224613e-3, 5.73950773e-3, -3.67342844e-3,
-         1.34934322e-3, 1.00950558e-4, -2.00214257e-4)  # fmt: skip
 _TASK_ROWS = 8
-
-
-@instruction(vector, vector, types.boolean)
-def _split(builder: Any, x: Any, wants_exponent: Any) -> Any:
-    """One part of a positive x = fraction · 2^exponent, where the fraction is between √½ and √2."""
-    bits, places = builder.bitcast(x, INTS), splat(builder, I32(23))
-    exponent = builder.ashr(builder.sub(bits, splat(builder, I32(_ROOT_HALF))), places)
-    fraction = builder.bitcast(builder.sub(bits, builder.shl(exponent, places)), FLOATS)
-    return builder.select(wants_exponent, builder.sitofp(exponent, FLOATS), fraction)
-
-
-@inlined
-def _minus_log(x: Vector) -> Vector:
-    fraction = _split(x, False)
-    ratio = (1.0 - fraction) / (1.0 + fraction)
-    return fma(_split(x, True), -math.log(2), ratio * polynomial(ratio * ratio, _LOG_SERIES))
-
-
-@inlined
-def normal(noise: Vector) -> Vector:
-    """The standard normal quantiles of uniform noise, whose tails are cut off equally."""
-    depth = _minus_log(clip(noise * (1.0 - noise) * 4.0, 2.0**-23, 1.0))
-    ratio = where(depth < 5.0, polynomial(depth - 2.5, _CENTRE), polynomial(sqrt(depth) - 3.0, _TAIL))
-    return ratio * fma(noise, 2 * math.sqrt(2), -math.sqrt(2))
 
 
 class _Kinds(NamedTuple):
@@ -111,7 +68,7 @@ def _draw_row(kinds: _Kinds, fields: Floats, states: Floats, key: int, row: int,
             drawn = where(real, field + normal(noise), drawn)
         grouped = load_some(kinds.grouped, column, count) != 0.0
         if grouped:
-            drawn = where(grouped, field + _minus_log(_minus_log(noise)), drawn)
+            drawn = where(grouped, field + minus_log(minus_log(noise)), drawn)
         store_some(states, column, count, drawn)
     # In a group, the greatest sum of field and Gumbel noise wins.
     for group in range(kinds.group_count):

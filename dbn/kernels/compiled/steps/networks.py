@@ -7,11 +7,20 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
-from dbn.kernels.compiled.products import is_paired, multiply
-from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
-from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
-from dbn.kernels.compiled.vector import WIDTH, Floats, at, fma, full, is_given, load_some, store_some
+from dbn.kernels.compiled.matrices.products import is_paired, multiply
+from dbn.kernels.compiled.matrices.updates import NO_SHIFTS, Step, apply_step, update
+from dbn.kernels.compiled.primitives.launch import Kernel, Slot, next_task, threads_for
+from dbn.kernels.compiled.primitives.vector import (
+    WIDTH,
+    Floats,
+    at,
+    fma,
+    full,
+    is_given,
+    load_some,
+    store_some,
+)
+from dbn.kernels.compiled.steps.programs import Program, rule_values, starts_of, step_of
 from dbn.kernels.parts import NetworkLayer, NetworkParts
 from dbn.kernels.rules import Rule
 

@@ -11,9 +11,9 @@ from numba import types
 from torch import Tensor
 
 from dbn.kernels import threads
-from dbn.kernels.compiled.launch import COUNTERS, Kernel, Slot, recording
-from dbn.kernels.compiled.updates import step_addresses, step_numbers
-from dbn.kernels.compiled.vector import I32, I64, Longs, as_longs, floats_at, instruction
+from dbn.kernels.compiled.matrices.updates import step_addresses, step_numbers
+from dbn.kernels.compiled.primitives.launch import COUNTERS, Kernel, Slot, recording
+from dbn.kernels.compiled.primitives.vector import I32, I64, Longs, as_longs, floats_at, instruction
 from dbn.kernels.rules import Rule
 
 MOST_ROUNDS = 256

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.chains import sweep
-from dbn.kernels.compiled.draws import draw
-from dbn.kernels.compiled.launch import Kernel, Slot, next_task, threads_for
-from dbn.kernels.compiled.mixed import draw_mixed, fill_gaps, kinds_of, standardize_kernel, widen_kernel
-from dbn.kernels.compiled.products import is_paired, multiply
-from dbn.kernels.compiled.programs import Program, rule_values, starts_of, step_of
-from dbn.kernels.compiled.updates import NO_SHIFTS, Step, apply_step, update
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.matrices.products import is_paired, multiply
+from dbn.kernels.compiled.matrices.updates import NO_SHIFTS, Step, apply_step, update
+from dbn.kernels.compiled.primitives.draws import draw
+from dbn.kernels.compiled.primitives.launch import Kernel, Slot, next_task, threads_for
+from dbn.kernels.compiled.primitives.vector import (
     WIDTH,
     Floats,
     Vector,
@@ -25,6 +22,15 @@ from dbn.kernels.compiled.vector import (
     is_given,
     load_some,
     store_some,
+)
+from dbn.kernels.compiled.steps.programs import Program, rule_values, starts_of, step_of
+from dbn.kernels.compiled.sweeps.chains import sweep
+from dbn.kernels.compiled.sweeps.mixed import (
+    draw_mixed,
+    fill_gaps,
+    kinds_of,
+    standardize_kernel,
+    widen_kernel,
 )
 from dbn.kernels.parts import Parts, Scale
 from dbn.kernels.rules import Rule

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dbn.kernels.compiled.draws import reciprocal_sigmoid
-from dbn.kernels.compiled.launch import (
+from dbn.kernels.compiled.matrices.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
+from dbn.kernels.compiled.primitives.functions import reciprocal_sigmoid
+from dbn.kernels.compiled.primitives.launch import (
     Kernel,
     next_member,
     next_task,
@@ -22,10 +23,9 @@ from dbn.kernels.compiled.launch import (
     threads_for,
     whole_tiles,
 )
-from dbn.kernels.compiled.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along, pair_up
-from dbn.kernels.compiled.rows import BUNDLE, DENSE, list_rows, lists_in, lists_size, multiply_bundle
-from dbn.kernels.compiled.shuffles import transpose_square
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.pairs import HAS_PAIRS, NEAREST, lanes_for, pair_along, pair_up
+from dbn.kernels.compiled.primitives.shuffles import transpose_square
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     HAS_AVX2,
     WIDTH,

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from dbn.kernels.compiled.launch import (
+from dbn.kernels.compiled.matrices.products import Copies, prefetch_copies, transpose_block, write_block
+from dbn.kernels.compiled.matrices.rows import BUNDLE, Lists, list_rows, lists_in, lists_size, multiply_bundle
+from dbn.kernels.compiled.primitives.launch import (
     Kernel,
     next_finished,
     next_member,
@@ -19,10 +21,8 @@ from dbn.kernels.compiled.launch import (
     threads_for,
     whole_tiles,
 )
-from dbn.kernels.compiled.pairs import DITHER, HAS_PAIRS, lanes_for, pair_up
-from dbn.kernels.compiled.products import Copies, prefetch_copies, transpose_block, write_block
-from dbn.kernels.compiled.rows import BUNDLE, Lists, list_rows, lists_in, lists_size, multiply_bundle
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.pairs import DITHER, HAS_PAIRS, lanes_for, pair_up
+from dbn.kernels.compiled.primitives.vector import (
     BLOCK,
     WIDTH,
     Doubles,

@@ -20,7 +20,7 @@ import torch
 from numba import cfunc, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from dbn.kernels.compiled.vector import I64, WIDTH, inlined, instruction
+from dbn.kernels.compiled.primitives.vector import I64, WIDTH, inlined, instruction
 from dbn.kernels.threads import available, run_in_team, useful
 
 _PARALLEL_WORK = 40_000
@@ -29,7 +29,7 @@ COUNTERS = 128
 """Bytes of zeros in front of each job, which its threads count up together."""
 _KEPT_SCRATCH = 1 << 24
 
-_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
+_SOURCES = sorted(Path(__file__).parents[2].rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 

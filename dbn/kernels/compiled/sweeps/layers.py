@@ -6,10 +6,10 @@ States are bits. A layer remembers its summed input, so a sweep adds only the we
 import math
 from typing import NamedTuple
 
-from dbn.kernels.compiled.launch import whole_tiles
-from dbn.kernels.compiled.pairs import HALF, HAS_PAIRS, lanes_for, pair_along
-from dbn.kernels.compiled.rows import BUNDLE, UNLISTED, Lists, add_dense, add_listed, list_rows
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.matrices.rows import BUNDLE, UNLISTED, Lists, add_dense, add_listed, list_rows
+from dbn.kernels.compiled.primitives.launch import whole_tiles
+from dbn.kernels.compiled.primitives.pairs import HALF, HAS_PAIRS, lanes_for, pair_along
+from dbn.kernels.compiled.primitives.vector import (
     WIDTH,
     Floats,
     Longs,

@@ -1,10 +1,9 @@
-"""Random numbers, the sigmoid and Bernoulli draws, a vector at a time.
+"""Random numbers and Bernoulli draws, a vector at a time.
 
 The generator is Philox4x32-10 (Salmon, Moraes, Dror and Shaw 2011). A draw is a function of a key and of
 where it is used, so it does not matter which thread makes it.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +11,9 @@ from llvmlite import ir
 from numba import types
 from torch import Generator, Tensor
 
-from dbn.kernels.compiled.launch import Kernel, draw_key, next_task, threads_for
-from dbn.kernels.compiled.vector import (
+from dbn.kernels.compiled.primitives.functions import reciprocal_sigmoid
+from dbn.kernels.compiled.primitives.launch import Kernel, draw_key, next_task, threads_for
+from dbn.kernels.compiled.primitives.vector import (
     FLOATS,
     I32,
     I64,
@@ -21,13 +21,10 @@ from dbn.kernels.compiled.vector import (
     WIDTH,
     Floats,
     Vector,
-    clip,
     fma,
     inlined,
     instruction,
     load_some,
-    low_bits_as_exponent,
-    polynomial,
     shuffle,
     splat,
     store_some,
@@ -39,13 +36,6 @@ _COUNTERS = WIDTH // 4
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
-_FIELD_LIMIT = 60.0
-"""Past this a draw is certain, and a probability still far from the denormal numbers."""
-_ROUNDER = 1.5 * 2**23 + 127
-"""Adding this leaves the nearest integer, plus the bias of a float's exponent, in the lowest bits."""
-_LOG_2 = math.log(2)
-_LOG_2_HEAD = 355 / 512
-_EXP_SERIES = tuple((-1) ** k / math.factorial(k) for k in range(8))
 _TASK = 64 * WIDTH
 
 
@@ -88,16 +78,6 @@ def uniform(key: int, column: int, row: int, step: int, stream: int) -> Vector:
     """Noise strictly between 0 and 1 for the tile that starts at `column`."""
     # The scale is just under 2⁻³¹, because the largest integers round up to 2³¹.
     return fma(_top_31_bits(philox(key, column >> 2, row, step, stream)), 2.0**-31 - 2.0**-55, 2.0**-32)
-
-
-@inlined
-def reciprocal_sigmoid(field: Vector) -> Vector:
-    """1 / sigmoid(field), which is 1 + exp(−field), to float32's accuracy."""
-    field = clip(field, -_FIELD_LIMIT, _FIELD_LIMIT)
-    rounded = fma(field, -1 / _LOG_2, _ROUNDER)
-    exponent = rounded - _ROUNDER
-    rest = fma(exponent, _LOG_2 - _LOG_2_HEAD, fma(exponent, _LOG_2_HEAD, field))
-    return fma(polynomial(rest, _EXP_SERIES), low_bits_as_exponent(rounded), 1.0)
 
 
 class _Draws(NamedTuple):

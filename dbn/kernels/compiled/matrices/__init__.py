@@ -1,0 +1,1 @@
+"""Products with a packed weight matrix, and its update."""

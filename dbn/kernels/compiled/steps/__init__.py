@@ -1,0 +1,1 @@
+"""Whole updates of training, as programs of several launches."""

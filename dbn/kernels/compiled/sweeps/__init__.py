@@ -1,0 +1,1 @@
+"""Draws of whole layers, and Markov chains."""
