@@ -40,6 +40,7 @@ def open_run(
     data: str | None,
     *,
     takes_ratings: bool = False,
+    gives_rows: bool = False,
     suffix: str = "",
 ) -> Any:
     """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
@@ -53,7 +54,8 @@ def open_run(
         path = Path(run).expanduser()
         own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
         protect_inputs(out, [data, *own, *fitted.data_settings.locations])
-        check_destination(out, pictures=data is None, only=suffix)
+        is_aligned = gives_rows and fitted.encoder.stored_as == "sequences"
+        check_destination(out, pictures=data is None, sequences=is_aligned, only=suffix)
     return fitted
 
 
@@ -96,18 +98,29 @@ def transform(run: str, data: str, out: Path, device: str, keep: tuple[str, ...]
     metavar="K",
     help="Name the K oddest columns of each row, and the values expected there.",
 )
+@click.option("--mutations", is_flag=True, help="Score every single mutation of each aligned sequence.")
 @_keep_option
-def score(run: str, data: str, out: Path, device: str, keep: tuple[str, ...], explain: int) -> None:
+def score(
+    run: str, data: str, out: Path, device: str, keep: tuple[str, ...], explain: int, mutations: bool
+) -> None:
     """Score each row; low scores mark outliers.
 
     The score is the row's log-probability, or a bound on it, up to one constant.
     """
-    from dbn.pipeline.exports import export_scores
+    from dbn.pipeline.exports import export_scores, write_values
 
-    export_scores(open_run(run, device, out, data), data, explain, keep, out)
+    if mutations and (keep or explain):
+        raise DBNError(
+            "--mutations writes a row for each mutation, so it cannot go with --keep or --explain."
+        )
+    fitted = open_run(run, device, out, data)
+    if mutations:
+        write_values(fitted.score_mutations(data), out)
+    else:
+        export_scores(fitted, data, explain, keep, out)
 
 
-@_on_data(f"A {_TABLES} table, or .npy")
+@_on_data(f"A {_TABLES} table, .npy or .fasta")
 @click.option(
     "--draws", type=click.IntRange(1), help="Write this many sampled fillings, not the expected one."
 )
@@ -116,7 +129,7 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
     """Fill the missing cells, and leave the others as they are."""
     from dbn.pipeline.exports import export_imputed
 
-    export_imputed(open_run(run, device, out, data), data, draws, seed, out)
+    export_imputed(open_run(run, device, out, data, gives_rows=True), data, draws, seed, out)
 
 
 @click.command()
@@ -130,9 +143,12 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
     "--steps", type=click.IntRange(1), help="Gibbs sweeps for each sample. By default as in the run."
 )
 @click.option("--temperatures", type=click.IntRange(1), help="Sample by parallel tempering with this many.")
+@click.option("--temperature", type=float, help="Below 1, lean towards the likeliest sequences or bits.")
 @click.option("--method", help="The sampler, such as pcd or tempering.")
 @click.option("--seed", type=int, help="Makes the samples repeatable.")
-@click.option("--out", required=True, type=output_path, metavar="FILE", help=f".png, .gif, .npy, {_TABLES}.")
+@click.option(
+    "--out", required=True, type=output_path, metavar="FILE", help=f".png, .gif, .npy, .fasta, {_TABLES}."
+)
 @device_option
 def sample(
     run: str,
@@ -156,7 +172,7 @@ def sample(
         raise DBNError(
             "Each --given should be COLUMN=VALUE for another column, such as --given island=Dream."
         )
-    export_samples(open_run(run, device, out, None), n, label, held, seed, chain, out)
+    export_samples(open_run(run, device, out, None, gives_rows=True), n, label, held, seed, chain, out)
 
 
 @click.command()

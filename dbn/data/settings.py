@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator, Field, StrictInt, WrapValidator, field_validator, model_validator
 
 from dbn.registry import FAMILIES
-from dbn.settings import Auto, Count, Fraction, Settings, Whole
+from dbn.settings import Auto, Count, Fraction, Settings, Share, Whole
 
 NAMED_SETS = ("digits", "mnist", "fashion-mnist")
 ROLES = ("train", "valid", "test", "unlabeled")
@@ -119,6 +119,9 @@ class DataSettings(Settings):
     """Whether the target holds classes or quantities."""
     weight: str | StrictInt | None = None
     """The column of row weights, by name or by position. A weight of 2 counts a row twice."""
+    reweight: Share | None = None
+    """For [aligned sequences](sequences.md#close-relatives): weigh each by 1 / the number that have at least
+    this share of their sites in common with it."""
     ratings: RatingColumns | None = None
     """The columns of a long table of ratings; this key makes the run a ratings run."""
     valid_fraction: Fraction = 0.1
@@ -187,6 +190,8 @@ class DataSettings(Settings):
     def _consistent(self) -> "DataSettings":
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("valid_fraction and test_fraction together leave no rows to train on")
+        if self.reweight and self.weight is not None:
+            raise ValueError("reweight and weight both set the rows' weights; remove one")
         if self.transpose and hasattr(self.train, "rows"):
             raise ValueError("transpose is for files; turn rows in memory yourself, with .T")
         if self.ratings:

@@ -1,5 +1,7 @@
-"""One row that is given as a dict or a Series."""
+"""One row that is given as a dict or a Series, or a sequence as text."""
 
+import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +10,8 @@ import pandas as pd
 from dbn.data.cells import Lookup
 from dbn.data.dataset import issparse
 from dbn.data.encoders.base import Encoder
+from dbn.data.encoders.sequences import SequenceEncoder
+from dbn.data.sequences.alignment import SEQUENCE
 from dbn.data.series.windows import series_name
 from dbn.errors import DBNError
 
@@ -15,7 +19,7 @@ from dbn.errors import DBNError
 def _is_row(series: pd.Series, encoder: Encoder) -> bool:
     """For a model of one column, a Series is that column, unless its labels name the model's inputs."""
     names = list(encoder.spans)
-    if len(set(map(series_name, names))) > 1:
+    if encoder.width > 1 and len(set(map(series_name, names))) > 1:
         return True
     if series.index.dtype.kind != "O":
         return False
@@ -25,6 +29,9 @@ def _is_row(series: pd.Series, encoder: Encoder) -> bool:
 
 def row_as_table(data: Any, encoder: Encoder, dtype: Any = None) -> Any:
     """A table of one row if `data` is a single row, and else `data` itself."""
+    is_text = isinstance(encoder, SequenceEncoder) and isinstance(data, str)
+    if is_text and re.fullmatch(r"[A-Za-z-]+", data) and not os.path.exists(data):  # noqa: PTH110
+        return pd.DataFrame({SEQUENCE: [data]})
     # One of SciPy's sparse formats is a dict too.
     is_dict = isinstance(data, Mapping) and not issparse(data)
     if not (is_dict or (isinstance(data, pd.Series) and _is_row(data, encoder))):

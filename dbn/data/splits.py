@@ -1,5 +1,6 @@
 """Divides the data into training, validation and test rows."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,8 @@ from dbn.data.checks.digest import digest
 from dbn.data.checks.review import review
 from dbn.data.dataset import Dataset
 from dbn.data.encoders.targets import choose_task
+from dbn.data.sequences.alignment import Alignment, is_alignment
+from dbn.data.sequences.similarity import first_twins, neighbour_weights
 from dbn.data.series.windows import overlap, windowed
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
@@ -96,7 +99,20 @@ def _complete(parts: dict[str, Dataset], settings: DataSettings, seed: int) -> S
         hidden = np.ones(len(train), dtype=bool)
         hidden[_pick(_strata(train, by_class), settings.max_labels - labeled(valid), random)] = False
         train = train.without_labels(hidden)
-    return Splits(train, valid, test, parts.get("unlabeled"))
+    splits = train, valid, test, parts.get("unlabeled")
+    if identity := settings.reweight:
+        return Splits(
+            _reweighted(train, identity), *(one and _reweighted(one, identity) for one in splits[1:])
+        )
+    return Splits(*splits)
+
+
+def _reweighted(dataset: Dataset, identity: float) -> Dataset:
+    """Each split is weighed by itself, so that held-out rows have no say in training."""
+    if not is_alignment(dataset.inputs):
+        raise DBNError("data.reweight is for aligned sequences. For a table, name a column in data.weight.")
+    weights = neighbour_weights(Alignment.of(dataset.inputs).codes(), identity)
+    return replace(dataset, weights=weights if dataset.weights is None else weights * dataset.weights)
 
 
 def _strata(dataset: Dataset, by_class: bool) -> np.ndarray:
@@ -130,10 +146,17 @@ def _pick(
 def _hold_out(
     dataset: Dataset, strata: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[Dataset, Dataset | None]:
-    """Only labelled rows are held out, and one row of every class always stays."""
-    order, leads = _shuffled(strata, random)
-    held = np.zeros(len(dataset), dtype=bool)
-    held[order[~leads & (strata[order] != _UNLABELED)][:count]] = True
+    """Only labelled rows are held out, and one row of every class always stays.
+
+    Identical sequences stay together, and the same share of the distinct ones is held out.
+    """
+    twins = np.arange(len(dataset))
+    if is_alignment(dataset.inputs):
+        twins = first_twins(Alignment.of(dataset.inputs).letters)
+    firsts = np.unique(twins)
+    order, leads = _shuffled(strata[firsts], random)
+    order, count = firsts[order], math.ceil(count * len(firsts) / len(dataset))
+    held = np.isin(twins, order[~leads & (strata[order] != _UNLABELED)][:count])
     return (dataset.subset(~held), dataset.subset(held)) if held.any() else (dataset, None)
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from dbn.data.cells import is_number
 from dbn.data.digits import lines_of
 from dbn.data.readers.parsing.files import format_of, require_extra
+from dbn.data.sequences.alignment import FASTA, NAME, SEQUENCE, column_of
 from dbn.errors import DBNError
 from dbn.files import atomically
 
@@ -33,7 +34,7 @@ def write_table(
     """
     path, parts = Path(path), [parts] if isinstance(parts, pd.DataFrame) else parts
     kind, zipped = format_of(path), path.suffix.lower() == ".gz"
-    if kind not in ((".csv", ".tsv") if zipped else (".csv", ".tsv", ".parquet", ".xlsx")):
+    if kind not in (".csv", ".tsv", *FASTA, *(() if zipped else (".parquet", ".xlsx"))):
         raise DBNError(f"Cannot write a table to {path}. Use .csv, .tsv, .csv.gz, .parquet or .xlsx.")
     with atomically(path) as draft, draft.open("wb") as file:
         if kind == ".parquet":
@@ -43,7 +44,24 @@ def write_table(
             _write_sheet(pd.concat(parts), file)
         else:
             with GzipFile(path.stem, "wb", fileobj=file) if zipped else nullcontext(file) as packed:
-                packed.writelines(_text(parts, "\t" if kind == ".tsv" else ",", has_features))
+                separator = "\t" if kind == ".tsv" else ","
+                packed.writelines(_fasta(parts) if kind in FASTA else _text(parts, separator, has_features))
+
+
+def _fasta(parts: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    """Any columns besides the name follow it in the title, as in `label=2`."""
+    require_extra("sequences", "biopython", "Bio")
+    from Bio.Seq import Seq
+    from Bio.SeqRecord import SeqRecord
+
+    table = pd.concat(parts)
+    sequence, name = column_of(table, SEQUENCE), column_of(table, NAME)
+    if sequence is None:
+        raise DBNError("Only aligned sequences can be written as FASTA. Write a .csv file.")
+    for number, row in enumerate(table.to_dict("records"), 1):
+        letters, title = Seq(row.pop(sequence)), str(row.pop(name, f"sample_{number}"))
+        notes = " ".join(f"{key}={value}" for key, value in row.items())
+        yield SeqRecord(letters, title, description=notes).format("fasta-2line").encode()
 
 
 def _text(parts: Iterable[pd.DataFrame], separator: str, has_features: bool) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from dbn.errors import DBNError
 from dbn.models import DBN, RBM, Model
 from dbn.models.checks import as_rows, check_range
 from dbn.randomness import seeded, subsample
-from dbn.units import Units
+from dbn.units import Categorical, Units
 
 CHUNK_VALUES = 2**20
 """About how many values an intermediate result may hold."""
@@ -52,7 +52,7 @@ def checked_rows(model: Model, visible: Any, units: Units | None = None) -> Tens
                 "Word counts cannot be missing: multinomial units take each row's length as given. "
                 "Use 0 for a word that does not occur."
             )
-        if block.name == "categorical":
+        if isinstance(block, Categorical):
             for start, size in zip(
                 accumulate(block.variables, initial=span.start), block.variables, strict=False
             ):

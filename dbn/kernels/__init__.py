@@ -8,14 +8,16 @@ from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
 from dbn.kernels.networks import NetworkStep
 from dbn.kernels.parts import Gaps, NetworkLayer, Scale
+from dbn.kernels.rectified import DoubleRectified
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
-from dbn.kernels.sampling import anneal, bernoulli, gibbs
+from dbn.kernels.sampling import anneal, bernoulli, draw_sites, gibbs
 from dbn.kernels.selection import training_precision, use
 from dbn.kernels.threads import one_thread, sharing_cores
 from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
     "ContrastiveStep",
+    "DoubleRectified",
     "Gaps",
     "NetworkLayer",
     "NetworkStep",
@@ -28,6 +30,7 @@ __all__ = [
     "ascend",
     "bernoulli",
     "can_capture",
+    "draw_sites",
     "gibbs",
     "one_thread",
     "outer_sum",

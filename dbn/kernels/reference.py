@@ -44,6 +44,12 @@ def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
     return _draw(precise.sigmoid(), generator).to(field.dtype)
 
 
+def draw_sites(field: Tensor, symbols: int, generator: Generator | None) -> Tensor:
+    ends = field.detach().unflatten(-1, (-1, symbols)).softmax(-1).cumsum(-1)
+    winners = (ends[..., :-1] <= _uniform(ends[..., :1], generator) * ends[..., -1:]).sum(-1, keepdim=True)
+    return torch.zeros_like(ends).scatter_(-1, winners, 1).flatten(-2)
+
+
 def _draw_lower(field: Tensor, groups: Groups, generator: Generator | None) -> Tensor:
     noise = _uniform(field, generator)
     states = (noise < torch.sigmoid(field)).to(field.dtype)

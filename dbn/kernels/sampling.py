@@ -14,6 +14,12 @@ def bernoulli(field: Tensor, generator: Generator | None) -> Tensor:
     return (compiled() if can_compile(field) else reference).bernoulli(field, generator)
 
 
+def draw_sites(field: Tensor, symbols: int, generator: Generator) -> Tensor:
+    """Switch on one of each `symbols` neighbouring units, by their softmax."""
+    fits = can_compile(field) and symbols <= compiled().MOST_SYMBOLS and not field.shape[-1] % symbols
+    return (compiled() if fits else reference).draw_sites(field, symbols, generator)
+
+
 def check_groups(groups: Groups, units: int) -> None:
     for start, size in groups:
         if not 0 <= start < start + size <= units:

@@ -12,10 +12,12 @@ import pandas as pd
 from dbn.data import Dataset, Rows, read_dataset, read_table, windowed, write_table
 from dbn.data.cells import is_numeric
 from dbn.data.dataset import issparse
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.readers import pieces_of, read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import positions
+from dbn.data.sequences.alignment import FASTA, NAME, column_of
 from dbn.data.series.windows import series_name
 from dbn.data.sources import source_files
 from dbn.errors import DBNError
@@ -30,9 +32,10 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _MOST_PICTURES = 2500
 
 
-def check_destination(path: Path, *, pictures: bool, only: str = "") -> None:
-    known = (only,) if only else (*_TABLES, ".npy", *((".png", ".gif") if pictures else ()))
-    if format_of(path) not in known or (path.suffix.lower() == ".gz" and format_of(path) not in _TABLES[:2]):
+def check_destination(path: Path, *, pictures: bool, sequences: bool = False, only: str = "") -> None:
+    known = (only,) if only else (*_TABLES, ".npy", *(".png", ".gif") * pictures, *FASTA * sequences)
+    is_text = format_of(path) in (*_TABLES[:2], *FASTA)
+    if format_of(path) not in known or (path.suffix.lower() == ".gz" and not is_text):
         raise DBNError(
             f"Cannot write {path}. Its name should end in {'one of ' * (not only)}{', '.join(known)}."
         )
@@ -86,7 +89,13 @@ def _stream_npy(chunks: Iterable[np.ndarray], path: Path) -> None:
 def _kept(
     fitted: Fitted | Recommender, data: str | TextTable, keep: Sequence[str], path: Path
 ) -> pd.DataFrame | None:
-    """The columns to copy, as they were typed. A window has the cells of its last row."""
+    """The columns to copy, as typed. A window has those of its last row, and a sequence its name."""
+    if (
+        not keep
+        and isinstance(getattr(fitted, "encoder", None), SequenceEncoder)
+        and format_of(path) != ".npy"
+    ):
+        keep = [*filter(None, [column_of(read_table(data, fitted.data_settings, as_typed=True), NAME)])]
     if not keep:
         return None
     if format_of(path) == ".npy" or not Path(str(data)).expanduser().is_file():

@@ -60,7 +60,10 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.plots = self.path / "plots"
         self.checkpoints = self.path / "checkpoint"
-        self._results = [self.report, *(self.path / f"samples.{kind}" for kind in ("csv", "npy", "png"))]
+        self._results = [
+            self.report,
+            *(self.path / f"samples.{kind}" for kind in ("csv", "npy", "png", "fasta")),
+        ]
         self._list = self.path / _LIST_NAME
 
     def _listed(self) -> list[Path]:

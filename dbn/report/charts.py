@@ -71,7 +71,7 @@ def _label(text: Any, limit: int = 24) -> str:
     return "".join(letter if font.get_char_index(ord(letter)) else "□" for letter in shortened(text, limit))
 
 
-def _name(axes: Axes, title: str, across: str = "", up: str = "") -> None:
+def name_axes(axes: Axes, title: str, across: str = "", up: str = "") -> None:
     # A given height spares matplotlib the search for one.
     axes.set_title(_label(title, 38), fontsize=9.5, y=1.0, **_PLAIN)
     axes.set_xlabel(across, fontsize=8.5, **_PLAIN)
@@ -92,7 +92,7 @@ def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         if any(lines):
             axes.legend(fontsize=8, frameon=False)
-        _name(axes, title, "epoch", figure)
+        name_axes(axes, title, "epoch", figure)
     return chart.png()
 
 
@@ -107,7 +107,7 @@ def against(panels: Sequence[tuple[str, Any, Any]], across: str, up: str) -> byt
         limits = min(ends) - margin, max(ends) + margin
         axes.plot(limits, limits, color=GREY, linewidth=1, zorder=0)
         axes.set(xlim=limits, ylim=limits)
-        _name(axes, title, across, up)
+        name_axes(axes, title, across, up)
     return chart.png()
 
 
@@ -145,7 +145,7 @@ def histograms(data: pd.DataFrame, draws: pd.DataFrame) -> bytes:
             _bars(axes, *pair)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
-        _name(axes, _label(data.columns[place]))
+        name_axes(axes, _label(data.columns[place]))
     return chart.png()
 
 
@@ -170,7 +170,7 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> bytes:
     for row, column in np.argwhere(counts) if len(names) <= 15 else ():
         color = "white" if shares[row, column] > 0.35 else INK
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", fontsize=8, color=color)
-    _name(axes, "", "predicted", "true")
+    name_axes(axes, "", "predicted", "true")
     return chart.png()
 
 
@@ -206,5 +206,5 @@ def codes(panels: dict[str, np.ndarray], colors: np.ndarray | None, classes: Seq
                 box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": palette(index), "alpha": 0.9}
                 x, y = np.median(points[members], axis=0)
                 axes.text(x, y, _label(name, 14), ha="center", va="center", fontsize=8, bbox=box, **_PLAIN)
-        _name(axes, title, up="row" * is_line)
+        name_axes(axes, title, up="row" * is_line)
     return chart.png()

@@ -42,6 +42,17 @@ def _sample_notes(scores: dict[str, Any]) -> Iterator[str]:
     yield "None of this is a guarantee of privacy."
 
 
+def _sequence_notes(scores: dict[str, Any], split: str) -> Iterator[str]:
+    yield "How well the samples' correlations between sites agree with the training sequences'; 1 is best."
+    if "sample_distance" in scores:
+        yield (
+            "On average a sample differs from the nearest training sequence at "
+            f"{scores['sample_distance']:.1f} sites, and a {split.lower()} sequence at "
+            f"{scores['held_out_distance']:.1f}."
+        )
+        yield f"Independent sites score {scores['independent_sites']:.2f} nats a row.".replace("-", "−")
+
+
 def cards(results: dict[str, Any]) -> Iterator[Card]:
     split = SPLITS[results["split"]].capitalize()
     seen = ["The model was trained on these rows, so this flatters it."] * (results["split"] == "train")
@@ -68,6 +79,10 @@ def cards(results: dict[str, Any]) -> Iterator[Card]:
             yield Card(f"{split} log-likelihood{whose}", figure, [*_likelihood_notes(estimate), *seen])
     if samples := results.get("samples"):
         yield Card(f"{split} judge's AUC", f"{samples['judge_auc']:.2f}", [*_sample_notes(samples), *seen])
+    if family := results.get("sequences"):
+        yield Card(
+            "Pair correlations", f"r = {family['pair_correlation_r']:.2f}", [*_sequence_notes(family, split)]
+        )
     if "no_likelihood" in results:
         yield Card(f"{split} log-likelihood", "not known", [results["no_likelihood"]])
 

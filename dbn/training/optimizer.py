@@ -1,7 +1,7 @@
 """Gradient ascent by Adam or with momentum, averaged over processes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,20 @@ from dbn.couplings import Coupling
 from dbn.couplings.base import Pair
 from dbn.errors import DBNError
 from dbn.ranks import ALONE, Ranks
+
+
+class L1Decay(NamedTuple):
+    """The penalty plain · Σ|w| + motif / 2 · Σ over upper units of (Σ|w|)² / the number of lower units."""
+
+    plain: float = 0.0
+    motif: float = 0.0
+
+    def strengths(self, weight: Tensor) -> Tensor | float:
+        """What multiplies the sign of each weight in the gradient."""
+        return weight.abs().mean(0).mul_(self.motif).add_(self.plain) if self.motif else self.plain
+
+
+NO_L1 = L1Decay()
 
 
 class Optimizer:
@@ -65,9 +79,15 @@ class Optimizer:
                 self.ascend(parameter, gradient)
 
     def ascend_coupling(
-        self, coupling: Coupling, terms: Sequence[kernels.Outer], offsets: Pair | None = None, l1: float = 0
+        self,
+        coupling: Coupling,
+        terms: Sequence[kernels.Outer],
+        offsets: Pair | None = None,
+        l1: L1Decay = NO_L1,
     ) -> Pair | None:
         gradient: Any = terms
-        if l1 or self.ranks.size > 1:
-            gradient = self.ranks.average(coupling.gradient(terms)).sub_(coupling.weight.sign(), alpha=l1)
+        if any(l1) or self.ranks.size > 1:
+            gradient = self.ranks.average(coupling.gradient(terms))
+        if any(l1):
+            gradient.sub_(coupling.weight.sign().mul_(l1.strengths(coupling.weight)))
         return coupling.ascend(gradient, self.moments_of(coupling.weight), self.weight_rule, offsets)

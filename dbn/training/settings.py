@@ -47,6 +47,9 @@ class LayerSettings(ChainSettings):
     """How hard `sparsity_target` pulls."""
     l1_decay: NonNegative = 0.0
     """The L1 penalty on weights, under a sampler. It suits columns that each depend on a few others."""
+    motif_decay: NonNegative = 0.0
+    """A penalty on the square of each hidden unit's L1 norm, under a sampler. It makes every unit a
+    [sparse motif](sequences.md#the-model), and switches none off."""
     sync_every: Count | Auto = "auto"
     """For cd and pcd in [many processes](scaling.md#many-processes): the updates that each makes between two
     averages. `auto` is 50 on CPUs and 1 on GPUs."""

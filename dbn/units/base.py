@@ -95,6 +95,11 @@ class Units(Named, ABC):
         """The least and the greatest value of a unit."""
         return (self.values[0], self.values[-1]) if self.values else self._reach
 
+    @property
+    def tail_width(self) -> Tensor:
+        """For real-valued units: the deviation of the Gaussian that their heavier tail resembles."""
+        return torch.ones(self.size)
+
     def energy(self, values: Tensor) -> Tensor:
         return torch.zeros_like(values)
 

@@ -97,7 +97,7 @@ def test_kernels_stay_inside_their_scratch_memory(monkeypatch, set_threads, seed
         buffers.append(torch.full((floats + 8192,), torch.nan))
         return buffers[-1][4096:-4096]
 
-    for module in ("chains", "narrow", "products", "updates"):
+    for module in ("sweeps.chains", "sweeps.narrow", "matrices.products", "matrices.updates"):
         monkeypatch.setattr(f"dbn.kernels.compiled.{module}.scratch", fenced)
     assert all(map(torch.equal, run_everything(seed), expected))
     assert buffers

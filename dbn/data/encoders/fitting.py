@@ -15,7 +15,9 @@ from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pix
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
 from dbn.data.encoders.one_hot import OneHotEncoder, with_one_hot_runs
 from dbn.data.encoders.ranges import Extent
+from dbn.data.encoders.sequences import SequenceEncoder, fit_sequences
 from dbn.data.encoders.table import TableEncoder
+from dbn.data.sequences.alignment import is_alignment
 from dbn.data.series.windows import series_name
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError
@@ -41,6 +43,10 @@ def fit_encoder(
 
 
 def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Encoder:
+    if version > 1 and is_alignment(inputs) and not settings.columns:
+        if visible not in ("auto", "potts", "categorical"):
+            raise DBNError(f"Aligned sequences have potts units, not {visible} ones. Remove model.visible.")
+        return fit_sequences(inputs)
     if isinstance(inputs, pd.DataFrame):
         return _fit_table(inputs, visible, settings, version, is_table=True)
     if inputs.dtype.kind in "biuf":
@@ -77,6 +83,8 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
             return ArrayEncoder(**fields)
         if state["encoder"] == "one-hot":
             return OneHotEncoder(**fields)
+        if state["encoder"] == "sequences":
+            return SequenceEncoder(**fields)
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         return TableEncoder(**fields)
     except (KeyError, TypeError) as error:

@@ -7,17 +7,24 @@ from dbn.kernels.compiled.primitives.pairs import HAS_PAIRS
 from dbn.kernels.compiled.steps.contrast import Contrast
 from dbn.kernels.compiled.steps.networks import Backpropagation
 from dbn.kernels.compiled.sweeps.chains import anneal, gibbs
+from dbn.kernels.compiled.sweeps.rectified import rectified_draws, rectified_means, rectified_statistics
+from dbn.kernels.compiled.sweeps.sites import MOST_SYMBOLS, draw_sites
 
 __all__ = [
     "HAS_PAIRS",
+    "MOST_SYMBOLS",
     "Backpropagation",
     "Contrast",
     "anneal",
     "ascend",
     "ascend_matrix",
     "bernoulli",
+    "draw_sites",
     "gibbs",
     "is_faster_than_torch",
     "pack",
     "product",
+    "rectified_draws",
+    "rectified_means",
+    "rectified_statistics",
 ]

@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.data import Dataset, Rows, Splits, TargetEncoder
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.checks.fidelity import FEWEST_ROWS, sample_scores, unlikeness
@@ -18,13 +19,14 @@ from dbn.inference.inputs import at_most
 from dbn.models import DBN
 from dbn.pipeline.fitted.parts import Parts
 from dbn.pipeline.fitted.sampling import encoded_samples
+from dbn.pipeline.fitted.sequences import sequence_scores
 from dbn.randomness import subsample
 from dbn.ranks import ALONE, Ranks
 from dbn.settings import Auto, Count
 from dbn.training.session import Record
 
 _MOST_LIKELIHOOD_VALUES = 2**25
-_SCORED_SAMPLES, _MOST_SCORED_UNITS = 1000, 250
+_SCORED_SAMPLES, _SCORED_SEQUENCES, _MOST_SCORED_UNITS = 1000, 2000, 250
 NO_FIRST_RBM = "evaluate.first_rbm needs a stack of two or more RBMs, before any updown or dbm stage."
 
 
@@ -37,7 +39,7 @@ class EvaluateSettings(LikelihoodSettings):
     """The most rows that the log-likelihood is averaged over."""
     samples: bool | Auto = "auto"
     """Whether to [score samples](tables.md#how-good-the-samples-are) against these rows. `auto` does so for
-    tables, unless `likelihood` is false."""
+    tables and sequences, unless `likelihood` is false."""
     first_rbm: bool = False
     """Also give the likelihood of a deep belief network's first RBM alone, before any up-down."""
 
@@ -157,6 +159,11 @@ def check_samples(fitted: Parts, learned: Tensor, drawn: Tensor | None = None) -
 
 
 def _sample_scores(fitted: Parts, dataset: Dataset, splits: Splits | None) -> Record:
+    if isinstance(fitted.encoder, SequenceEncoder):
+        if len(splits.train if splits else dataset) < FEWEST_ROWS:
+            return {}
+        drawn = encoded_samples(fitted, _SCORED_SEQUENCES, fitted.config["seed"]).cpu()
+        return {"sequences": sequence_scores(fitted.encoder, dataset, drawn, splits)}
     if len(real := _some_rows(fitted, dataset)) < FEWEST_ROWS:
         return {}
     drawn = encoded_samples(fitted, _SCORED_SAMPLES, fitted.config["seed"]).cpu()
@@ -185,7 +192,8 @@ def evaluate(
         results |= _likelihoods(fitted, rows, dataset, settings, generator, ranks)
 
     is_table = isinstance(fitted.encoder, TableEncoder) and fitted.encoder.size <= _MOST_SCORED_UNITS
-    is_wanted = settings.likelihood and is_table if settings.samples == "auto" else settings.samples
+    is_usual = is_table or isinstance(fitted.encoder, SequenceEncoder)
+    is_wanted = settings.likelihood and is_usual if settings.samples == "auto" else settings.samples
     if is_wanted and fitted.is_generative:
         results |= ranks.from_first(lambda: _sample_scores(fitted, dataset, splits))
     return results
@@ -216,6 +224,8 @@ def summary_lines(results: dict[str, Any]) -> list[str]:
                 f"{own.replace('_', ' ')} {figure:.3f}" for own, figure in value.items() if own != "rows"
             ]
             lines.append(f"samples: {', '.join(figures)} (no guarantee of privacy)".replace("auc", "AUC"))
+        elif key == "sequences":
+            lines += [f"{own.replace('_', ' ')}: {figure:.3f}" for own, figure in value.items()]
         elif key.startswith("error"):
             lines.append(f"{name}: {value:.2%}")
         elif isinstance(value, float):

@@ -12,6 +12,7 @@ from dbn.data import Encoder, TargetEncoder
 from dbn.data.cells import Lookup, listed, plain, shown, suggestion
 from dbn.data.encoders.array import ArrayEncoder
 from dbn.data.encoders.columns import Column
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, warn
 
@@ -40,9 +41,9 @@ class Given:
     def written_into(self, rows: Any) -> Any:
         """Encoding rounds numbers and pools rare categories, but held values come back as they were given."""
         if isinstance(rows, pd.DataFrame):
-            for name, value in (
-                {self.columns[k].name: v for k, v in self.inputs.items()} | self.labels
-            ).items():
+            held = {self.columns[place].name: value for place, value in self.inputs.items()}
+            # The sites of a sequence are no columns of their own.
+            for name, value in ({name: held[name] for name in held if name in rows} | self.labels).items():
                 rows[name] = value
             return rows
         for place, value in self.inputs.items():
@@ -91,7 +92,7 @@ def _value(column: Column, value: Any) -> Any:
 
 
 def _columns(encoder: Encoder) -> list[Column]:
-    if isinstance(encoder, TableEncoder):
+    if isinstance(encoder, TableEncoder | SequenceEncoder):
         return encoder.columns
     if isinstance(encoder, ArrayEncoder) and encoder.family == "bernoulli" and not encoder.offset:
         scales = np.broadcast_to(encoder.scale, encoder.size).tolist()

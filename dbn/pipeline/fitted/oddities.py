@@ -12,6 +12,7 @@ import torch
 from dbn.data import Dataset, Rows, Splits
 from dbn.data.cells import Lookup
 from dbn.data.dataset import dense_rows
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.errors import DBNError, caught_warnings
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.table import table_fitter
@@ -32,6 +33,10 @@ def odd_columns(fitted: Any, inputs: Any, top: int) -> pd.DataFrame:
     names = [*encoder.spans, *(str(one.name) for one in columns if one.kind == "constant" and one.by_level)]
     if not isinstance(top, Integral) or top < 1:
         raise DBNError(f"`top` must be a whole number of at least 1, not {top!r}.")
+    if isinstance(encoder, SequenceEncoder):
+        raise DBNError(
+            "To see which sites make a sequence odd, use `score_mutations` or `score --mutations`."
+        )
     if encoder.image_shape or len(names) > _MOST_COLUMNS:
         raise DBNError(f"Odd columns are named only in tables of up to {_MOST_COLUMNS} columns.")
     scores, parts = fitted.score_samples(inputs), []

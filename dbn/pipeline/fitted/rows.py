@@ -20,11 +20,13 @@ from dbn.inference.explanations import active_units, associations, associations_
 from dbn.inference.inputs import as_deep
 from dbn.models.checks import as_rows
 from dbn.modes import plain_modes
+from dbn.pipeline.fitted.couplings import couplings
 from dbn.pipeline.fitted.evaluation import EvaluateSettings, evaluate
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
 from dbn.pipeline.fitted.oddities import odd_columns
 from dbn.pipeline.fitted.parts import Parts
 from dbn.pipeline.fitted.sampling import encoded_samples, sample
+from dbn.pipeline.fitted.sequences import mutation_scores
 from dbn.validation import validated
 
 _ASSOCIATED_SAMPLES = 10_000
@@ -84,19 +86,19 @@ class Fitted(Parts):
         given: Mapping[Any, Any] | None = None,
         steps: int | None = None,
         temperatures: int | None = None,
+        temperature: float | None = None,
         method: str | None = None,
         means: bool | None = None,
         seed: int | None = None,
     ) -> Any:
         """`n` new rows in the original columns and units.
 
-        `given` holds any columns at a value, the target too, and `label` holds the class. `steps`,
-        `temperatures` and `method` default to those of the run's `sample` stage. `means` gives the stack's
-        visible means in place of drawn states; by default it does if the training data was grey.
+        `given` holds any columns or sites at a value, the target too, and `label` holds the class. `steps`,
+        `temperatures`, `temperature` and `method` default to those of the run's `sample` stage. `means` gives
+        the stack's visible means in place of drawn states; by default it does if the training data was grey.
         """
-        return sample(
-            self, n, label, given, means, seed, steps=steps, temperatures=temperatures, method=method
-        )
+        chain = {"steps": steps, "temperatures": temperatures, "temperature": temperature, "method": method}
+        return sample(self, n, label, given, means, seed, **chain)
 
     def score_samples(self, data: Any) -> np.ndarray:
         """Each row's log-probability, or a bound on it, up to one constant. Low scores mark outliers."""
@@ -104,6 +106,11 @@ class Fitted(Parts):
         dataset, table = self.dataset_of(data), self.table_queries
         score = partial(self.over, function=table.scores if table else partial(row_scores, self.model))
         return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
+
+    def score_mutations(self, data: Any) -> pd.DataFrame:
+        """Every single mutation of each aligned sequence, with its score and the `change` that it makes."""
+        self.require_generative("score mutations")
+        return mutation_scores(self, data)
 
     def odd_columns(self, data: Any, *, top: int = 3) -> pd.DataFrame:
         """For each row, the `top` cells that lower its score most, and the values expected in their place.
@@ -191,6 +198,12 @@ class Fitted(Parts):
             found = associations(self.model, generator=self.generator(seed, "associations"))
         names = pd.Index(self.encoder.names)[found.columns.tolist()]
         return pd.DataFrame(found.correlations.cpu().numpy(), index=names, columns=names)
+
+    @plain_modes()
+    def couplings(self, *, seed: int | None = 0) -> pd.DataFrame:
+        """How strongly each pair of columns or sites is linked directly, and not only through the others."""
+        self.require_generative("give couplings")
+        return couplings(self, seed)
 
     def to_sequential(self, *, finetuned: bool | None = None) -> nn.Sequential:
         """Plain torch.nn layers on the CPU that take `encode(data)`.

@@ -1,6 +1,5 @@
-"""Stand-ins for the special functions that relu units need and ONNX lacks."""
+"""A stand-in for the special function that rectified units need and ONNX lacks."""
 
-import math
 from typing import Any
 
 import torch
@@ -21,12 +20,6 @@ def _erfcx(values: Tensor) -> Tensor:
     return fraction * total.exp()
 
 
-def _log_ndtr(values: Tensor) -> Tensor:
-    """For values of 0 or more."""
-    return (1 - _erfcx(values / math.sqrt(2)) * (-values.square() / 2).exp() / 2).log()
-
-
 class PlainFunctions(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        stand_ins = {torch.special.erfcx: _erfcx, torch.special.log_ndtr: _log_ndtr}
-        return stand_ins.get(function, function)(*args, **kwargs or {})
+        return (_erfcx if function is torch.special.erfcx else function)(*args, **kwargs or {})

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,17 @@ from torch import Generator, Tensor
 
 from dbn.data import Dataset, Splits
 from dbn.data.batches import TrainingData
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.inference.checks.diagnostics import diagnose
 from dbn.inference.checks.moments import affordable_samples
 from dbn.inference.inputs import at_most
 from dbn.pipeline.config.stage import Section
+from dbn.pipeline.fitted.couplings import is_single_rbm
 from dbn.pipeline.fitted.rows import Fitted
 from dbn.pipeline.fitted.sampling import encoded_samples
+from dbn.pipeline.fitted.sequences import weighted_rows
 from dbn.randomness import subsample
+from dbn.report import sequences
 from dbn.report.blocks import Block, Table
 from dbn.report.display import Display
 from dbn.report.features import associated_inputs, explained_images, explained_rows, filters, reconstructions
@@ -61,7 +66,8 @@ class Overview:
         if self.display.is_image:
             blocks.append(("Features", filters(self.display, self._first_weights())))
         if fitted.is_generative:
-            blocks += self._generative()
+            is_aligned = isinstance(fitted.encoder, SequenceEncoder)
+            blocks += self._family(fitted.encoder) if is_aligned else self._generative()
         # Diagnostics judge the stack as a density, which it need not be beside a table model.
         if fitted.is_generative and not fitted.table:
             train = self.data.train.inputs.sample(_DIAGNOSED_ROWS)
@@ -104,6 +110,22 @@ class Overview:
         fitted, network = self.fitted, self.fitted.network
         layers = network.linears if network and not fitted.is_generative else fitted.model.unrolled()
         return layers[0].weight[:, : fitted.encoder.size]
+
+    def _family(self, encoder: Any) -> Iterator[Section]:
+        fitted, samples = self.fitted, self.samples
+        is_fair = samples and not fitted.model.classes and fitted.stage_settings("sample")["temperature"] == 1
+        draws = (
+            samples[0]
+            if samples and is_fair and len(samples[0]) >= _MOST_ROWS
+            else self._free_samples(_MOST_ROWS)
+        )
+        if samples is None:
+            yield "Samples", drawn(self.display, draws, None)
+        real = weighted_rows(encoder, self.splits.train)
+        yield "Samples", sequences.drawn_against_real(*real, draws.cpu(), len(encoder.symbols))
+        yield "Features", sequences.logos(self._first_weights(), encoder.symbols)
+        if is_single_rbm(fitted):
+            yield "Explanations", sequences.contact_map(fitted.couplings())
 
     def _generative(self) -> Iterator[Section]:
         fitted, model, display = self.fitted, self.fitted.model, self.display

@@ -17,7 +17,8 @@ def _automatic(rbm: RBM, role: LayerRole) -> str:
         return "cd"
     if rbm.hidden_units.is_real:
         # With real units on both sides the mass can drift far from the data, where CD never looks.
-        return "pcd" if rbm.visible.is_real else "cd"
+        is_density = role.is_sampled and rbm.hidden_units.name == "drelu"
+        return "pcd" if rbm.visible.is_real or is_density else "cd"
     if rbm.visible.is_real:
         # Persistent chains stick in one cluster, and CD cannot weigh clusters against each other.
         return "tempering" if role.is_sampled and has_few_real_units(rbm.visible) else "cd"

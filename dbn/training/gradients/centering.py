@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dbn import kernels
 from dbn.couplings import Coupling
-from dbn.training.optimizer import Optimizer
+from dbn.training.optimizer import NO_L1, L1Decay, Optimizer
 
 OFFSET_RATE = 0.01
 Gradient = tuple[Sequence[kernels.Outer], Tensor]
@@ -36,7 +36,7 @@ def ascend_likelihood(
     offsets: dict[str, Tensor] | None,
     sparsity: tuple[float, float] | None = None,
     extra: Gradient | None = None,
-    l1: float = 0,
+    l1: L1Decay = NO_L1,
 ) -> None:
     """One update. The running means live in `offsets`, as "offset0" and so on; None turns centering off.
 

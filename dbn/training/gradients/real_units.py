@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dbn.models import RBM
 from dbn.models.visible import VisibleLayer
+from dbn.units.base import RealUnits, Units
 
 _LARGEST_COUPLING = 0.99
 _FEW_REAL_UNITS = 8
@@ -46,15 +47,30 @@ class Deviation:
             self.layer.log_scale.clamp_(max=(self.highest + squeeze).maximum(self.lowest))
 
 
+def energy_slope(units: Units, values: Tensor) -> Tensor:
+    """The gradient of the real-valued units' own energy. For our Gaussian ones, it is their value."""
+    slope = values
+    for span, block in units.blocks:
+        if block.is_real and not isinstance(block, RealUnits):
+            with torch.enable_grad():
+                part = values[:, span].clone().requires_grad_()
+                own = torch.autograd.grad(block.energy(part).sum(), part)[0]
+            slope = slope.slice_scatter(own, 1, span.start, span.stop)
+    return slope
+
+
 def keep_normalizable(rbm: RBM, offsets: dict[str, Tensor] | None = None) -> None:
     """Real units on both sides have a finite Z if the singular values of their weights are below 1.
 
+    Each unit is measured in the width of its tails.
     With centering's `offsets`, the biases follow any change of the weights.
     """
     if not (rbm.visible.is_real and rbm.hidden_units.is_real):
         return
     real = rbm.visible.real_mask
-    weight = rbm.weight[real]
+    lower = torch.cat([block.tail_width.to(rbm.weight) for _, block in rbm.visible.units.blocks])
+    widths = lower[real, None] * rbm.hidden_units.tail_width.to(lower)
+    weight = rbm.weight[real] * widths
     tall = weight if len(weight) >= weight.shape[1] else weight.T
     gram = tall.T @ tall
     margin = _LARGEST_COUPLING**2 * torch.eye(len(gram)).to(gram) - gram
@@ -63,6 +79,7 @@ def keep_normalizable(rbm: RBM, offsets: dict[str, Tensor] | None = None) -> Non
     squares, directions = torch.linalg.eigh(gram)
     shrink = (_LARGEST_COUPLING / squares.clamp(min=_LARGEST_COUPLING**2).sqrt()) * directions
     tall.copy_(tall @ (shrink @ directions.T))
+    weight /= widths
     if offsets:
         change = weight - rbm.weight[real]
         rbm.visible_bias[real] -= change @ offsets["offset1"]

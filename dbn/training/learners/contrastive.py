@@ -15,13 +15,15 @@ from dbn.samplers import Sampler, State
 from dbn.samplers.from_data import FromData
 from dbn.samplers.persistent import Persistent
 from dbn.training.gradients.centering import OFFSET_RATE, Statistics, ascend_likelihood
+from dbn.training.gradients.families import FamilyUpdate
 from dbn.training.gradients.labels import label_gradient
-from dbn.training.gradients.real_units import keep_normalizable
+from dbn.training.gradients.real_units import energy_slope, keep_normalizable
 from dbn.training.learners.base import LayerRole, Learner
-from dbn.training.optimizer import Optimizer
+from dbn.training.optimizer import L1Decay, Optimizer
 from dbn.training.plan import or_auto, scheduled
-from dbn.units import Units, are_binary
+from dbn.units import are_binary
 
+_PENALTIES = ("sparsity_target", "l1_decay", "motif_decay")
 _GAP_MEAN_FIELD_STEPS = _GAP_GIBBS_STEPS = 3
 _GAP_WEIGHTS = 2**17
 """The fused kernel draws gaps a row at a time, which does not pay with more weights than this."""
@@ -45,29 +47,28 @@ class Contrastive(Learner):
         self.sampler: Sampler = METHODS.find(method).made(**facts)
         self.keeps_trajectory = self.sampler.keeps_trajectory
         super().__init__(model, settings, role)
-        self.name, self.reads = method, (*self.sampler.reads, "sparsity_target", "l1_decay")  # type: ignore[misc]
+        self.name, self.reads = method, (*self.sampler.reads, *_PENALTIES)  # type: ignore[misc]
         self.takes_lengths = method not in ("tempering", "trajectory", "stacked")
         target = getattr(settings, "sparsity_target", None)
         self.sparsity = None if target is None else (target, settings.sparsity_cost)
         self.label_weight = getattr(settings, "discriminative_weight", 0.0)
         """How much of the gradient of log p(label | the other visible units) each update adds."""
-        self.l1 = getattr(settings, "l1_decay", 0.0)
-        families: list[Any] = [part for part in model.modules() if isinstance(part, Units)]
-        self._owned = [own for family in families for own in family.parameters() if own.requires_grad]
+        self.l1 = L1Decay(getattr(settings, "l1_decay", 0.0), getattr(settings, "motif_decay", 0.0))
         # The fused kernel knows exactly these parts, and never stands in for a subclass of one.
         kind = type(self.sampler)
         is_plain = kind is Persistent or (kind is FromData and not role.classes)
-        self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or self.l1)
+        self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or any(self.l1))
         self.takes_groups = self.may_fuse
         self.is_gibbs = kind in (FromData, Persistent)
         self._fused: kernels.ContrastiveStep | None = None
         self.bind()
+        self.families = FamilyUpdate(model, self.machine)
         if self.may_round and not any(units.is_real for units in model.layer_units):
             for coupling in self.couplings:
                 coupling.allow_rounding()
 
     def objection(self) -> str | None:
-        has_moving_units = self._owned and self.keeps_trajectory
+        has_moving_units = self.families.has_parameters and self.keeps_trajectory
         return "its units learn parameters of their own; use pcd or tempering" if has_moving_units else None
 
     def bind(self) -> None:
@@ -171,11 +172,7 @@ class Contrastive(Learner):
             rule, pace = optimizer.weight_rule, optimizer.ranks.average(chains["pace"].clone())
             optimizer.weight_rule = rule._replace(rate=rule.rate * pace.item())
         sides = Statistics(self.layers(data), batch.weight), Statistics(self.layers(chains), weight)
-        if self._owned:
-            with torch.enable_grad():
-                ours, theirs = (self.machine.free_energy(side["visible"]) for side in (data, chains))
-                gain = (theirs if weight is None else weight * theirs).mean() - batch.weighted(ours).mean()
-                optimizer.ascend_graph(gain, self._owned)
+        self.families.ascend(self.machine, (data, batch.weight), (chains, weight), optimizer)
         if self.deviation:
             optimizer.ascend(self.deviation.layer.log_scale, self._widening(visible, data, batch, generator))
             self.deviation.limit(self.progress)
@@ -187,6 +184,7 @@ class Contrastive(Learner):
         ascend_likelihood(
             self.couplings, self.biases, *sides, optimizer, offsets, self.sparsity, extra, self.l1
         )
+        self.families.fix_gauge(self.couplings[0].weight, self.biases[1])
         if self.machine.hidden.is_real:
             keep_normalizable(self.model, offsets)
         return chains["visible"]
@@ -239,7 +237,8 @@ class Contrastive(Learner):
         if batch.has_gaps and visible is not data["visible"]:
             # The gradient needs the spread of a missing value, which a DBM's mean field lacks.
             visible = torch.where(visible.isnan(), self.model.visible.units.sample(field, generator), visible)
-        return batch.weighted(visible * (visible - field) - 1).mean(0)
+        slope = energy_slope(self.model.visible.units, visible)
+        return batch.weighted(visible * (slope - field) - 1).mean(0)
 
     def _fuse(self, rows: Tensor, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
         """The same update in fewer calls, once the first has made the chains and the offsets."""

@@ -19,11 +19,9 @@ def format_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def require_extra(extra: str, package: str) -> None:
-    if find_spec(package) is None:
-        raise DBNError(
-            f"{extra.title()} files need the `{extra}` extra of this package: pip install {package}"
-        )
+def require_extra(extra: str, package: str, module: str | None = None) -> None:
+    if find_spec(module or package) is None:
+        raise DBNError(f"Such files need the `{extra}` extra of this package: pip install {package}")
 
 
 @contextmanager

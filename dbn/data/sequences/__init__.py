@@ -1,0 +1,1 @@
+"""Aligned proteins, RNA and DNA: their letters, and how alike they are."""
