@@ -74,11 +74,14 @@ class Ours(Contender):
             rbm, method="ais", runs=runs, temperatures=count, generator=generator
         )
 
-    def train(self, task: Training) -> Callable[[int], dbn.DBNTransformer]:
-        def fit(updates: int) -> dbn.DBNTransformer:
+    def train(self, task: Training) -> Job:
+        def fit(updates: int):
             rows, epochs = task.rows_and_epochs(updates)
             settings = {"method": task.method, "gibbs_steps": task.steps, "batch_size": task.batch}
-            settings["visible"] = "auto" if task.visible == "bernoulli" else task.visible
+            if task.visible != "bernoulli":
+                # Like the peer, this takes ready numbers. An estimator would first study each column.
+                rbm = dbn.RBM(rows.shape[1], *task.hidden, visible=task.visible)
+                return dbn.fit(rbm, rows, epochs=epochs, **settings)
             estimator = dbn.DBNTransformer(task.hidden, pretrain_epochs=epochs, device="cpu", **settings)
             return estimator.fit(rows.numpy())
 

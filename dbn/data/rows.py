@@ -56,7 +56,8 @@ class Rows:
     def chunks(self) -> Iterator[Tensor]:
         """All rows, in order, a few megabytes at a time."""
         size = min(2000, max(1, _CHUNK_VALUES // self.width))
-        return map(self.take, torch.arange(self.count).split(size))
+        starts = range(0, max(1, self.count), size)
+        return (self.take(torch.arange(start, min(start + size, self.count))) for start in starts)
 
     def tensor(self) -> Tensor:
         return joined(self.chunks(), self.count)

@@ -7,7 +7,7 @@ The two draw from the same distributions, but not the same numbers.
 from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
 from dbn.kernels.networks import NetworkStep
-from dbn.kernels.parts import Gaps, NetworkLayer, Scale
+from dbn.kernels.parts import Gaps, Motifs, NetworkLayer, Scale
 from dbn.kernels.rectified import DoubleRectified
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, draw_sites, gibbs
@@ -19,6 +19,7 @@ __all__ = [
     "ContrastiveStep",
     "DoubleRectified",
     "Gaps",
+    "Motifs",
     "NetworkLayer",
     "NetworkStep",
     "Outer",

@@ -1,4 +1,4 @@
-"""Whole updates of CD or PCD over binary upper units, compiled for the CPU."""
+"""Whole updates of CD or PCD over binary or double-rectified upper units, compiled for the CPU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,11 +32,13 @@ class ContrastiveStep(Parts):
         generator: Generator,
         rates: Sequence[float] = (),
         squeezes: Sequence[float] = (),
+        weights: Tensor | None = None,
     ) -> Tensor | None:
         """Update, and return the chains' lower states, which the next call overwrites.
 
         Given `rates`, make an update at each, on equal parts of the batch, just as separate calls would.
-        With a `scale`, each update's entry of `squeezes` is added to its upper limit.
+        With a `scale`, each update's entry of `squeezes` is added to its upper limit. Only with `motifs`
+        may the rows have `weights`.
         Where the separate kernels must do the work, change nothing and return None. Biases don't decay.
         """
         matrix, scale, rates = self.matrix, self.scale, rates or [rule.rate]
@@ -45,19 +47,30 @@ class ContrastiveStep(Parts):
             return None
         if (self.ends_on_means and (self.groups or scale)) or not can_compile(batch, matrix.weight):
             return None
+        if weights is not None and not (
+            self.motifs and can_compile(weights) and weights.shape == batch.shape[:1]
+        ):
+            return None
         written = [*self.biases, *chain(*self.moments), *(self.chains or ()), *(self.offsets or ())]
         written += (scale.log_scale, *scale.moments) if scale else ()
+        written += (*motifs.law, *chain(*motifs.moments)) if (motifs := self.motifs) else ()
         copies = matrix.packed(False), matrix.packed(True)
         read = *(scale or ())[:-1], *(self.gaps or ())[:1]
         plans = self._plans.on([matrix.weight, *copies, *written, *read])
         key = rows, batch.shape[1:], steps, rule._replace(rate=0.0, step=0)
         if key not in plans:
-            plans[key] = (
-                compiled().Contrast(self, rule, rows, steps) if self._fits(batch[:rows], rule) else None
-            )
+            kind = compiled().MotifContrast if motifs else compiled().Contrast
+            plans[key] = kind(self, rule, rows, steps) if self._fits(batch[:rows], rule) else None
         if (plan := plans[key]) is None:
             return None
-        plan(batch.contiguous(), rule, rates, squeezes, generator)
+        plan(
+            batch.contiguous(),
+            rule,
+            rates,
+            squeezes,
+            None if weights is None else weights.contiguous(),
+            generator,
+        )
         matrix.mark_written(written)
         return plan.visible
 
@@ -77,5 +90,15 @@ class ContrastiveStep(Parts):
             expected.append(([*scale[1:-1], *scale.moments], [(lower,)] * (5 + rule.adam)))
         if self.gaps:
             expected.append(([self.gaps.means], [(lower,)]))
+        if motifs := self.motifs:
+            if (
+                not self.chains
+                or scale
+                or self.gaps
+                or lower % motifs.symbols
+                or motifs.symbols > compiled().MOST_SYMBOLS
+            ):
+                return False
+            expected.append(([*motifs.law, *chain(*motifs.moments)], [(upper,)] * (6 + 2 * rule.adam)))
         is_small = rows + count <= MOST_CASES and lower + upper < MOST_UNITS
         return batch.shape == (rows, lower) and is_small and all_fit(expected)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from dbn.kernels.rectified import DoubleRectified
 from dbn.kernels.reference import Groups
 from dbn.kernels.selection import can_compile
 from dbn.kernels.weights import WeightMatrix
@@ -31,6 +32,17 @@ class Gaps(NamedTuple):
     sweeps: int
 
 
+class Motifs(NamedTuple):
+    """The lower units are sites in the zero-sum gauge, and the upper ones are double-rectified."""
+
+    symbols: int
+    law: DoubleRectified
+    moments: Sequence[Sequence[Tensor]]
+    """Of the tilt and of the threshold."""
+    l1: tuple[float, float]
+    """The plain L1 penalty, and the factor of a column's mean |weight| that is added to it."""
+
+
 @dataclass
 class Parts:
     """Of CD or PCD."""
@@ -51,6 +63,7 @@ class Parts:
     """Whether the last sweep takes the means of the lower units in place of a draw."""
     scale: Scale | None = None
     gaps: Gaps | None = None
+    motifs: Motifs | None = None
 
 
 class NetworkLayer(NamedTuple):

@@ -13,6 +13,14 @@ from dbn.kernels.selection import can_compile, compiled, needs_graph
 
 # Below this the normal distribution function nears float64's floor, and the tail is all but exponential.
 _FAR_TAIL = -35.0
+MOST_TILT = 2.0
+MOST_VARIANCE = 5.0
+"""One batch counts as at most this, so that a few wild rows cannot crush a unit's scale."""
+
+
+def pace_at(rate: float) -> float:
+    """How fast units follow the data. It falls with the rate, or the noise of the last batches would stay."""
+    return min(0.1, 20 * rate)
 
 
 def log_mass(centre: Tensor) -> Tensor:

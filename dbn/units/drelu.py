@@ -6,11 +6,9 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn import kernels
+from dbn.kernels.rectified import MOST_TILT, MOST_VARIANCE, pace_at
 from dbn.registry import register
 from dbn.units.base import Units
-
-_MOST_TILT = 2.0
-_PACE_PER_RATE, _FASTEST_PACE = 20, 0.1
 
 
 @register
@@ -31,17 +29,17 @@ class Drelu(Units, nn.Module):
         self.log_scale = nn.Parameter(torch.zeros(size), requires_grad=False)
 
     @property
-    def _law(self) -> kernels.DoubleRectified:
+    def law(self) -> kernels.DoubleRectified:
         return kernels.DoubleRectified(self.location, self.log_scale, self.tilt, self.threshold)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
-        return self._law.log_normalizer(field)
+        return self.law.log_normalizer(field)
 
     def mean(self, field: Tensor) -> Tensor:
-        return self._law.mean(field)
+        return self.law.mean(field)
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
-        return self._law.sample(field, generator)
+        return self.law.sample(field, generator)
 
     def energy(self, values: Tensor) -> Tensor:
         away = values - self.location
@@ -58,7 +56,7 @@ class Drelu(Units, nn.Module):
 
     def expectations(self, field: Tensor, weight: Tensor | None) -> Tensor:
         """What `adapt` needs of one side of an update, averaged over the rows."""
-        each = self._law.statistics(field)
+        each = self.law.statistics(field)
         return each.mean(1) if weight is None else (weight / len(field)).expand(len(field)) @ each
 
     def adapt(
@@ -71,8 +69,7 @@ class Drelu(Units, nn.Module):
         for parameter, gradient in zip((self.tilt, self.threshold), data[2:] - model[2:], strict=True):
             if parameter.requires_grad:
                 ascend(parameter, gradient)
-        self.tilt.clamp_(-_MOST_TILT, _MOST_TILT)
-        # The pace falls with the rate, so that the noise of the last batches does not stay in the model.
-        pace, (mean, power) = min(_FASTEST_PACE, _PACE_PER_RATE * rate), data[:2]
+        self.tilt.clamp_(-MOST_TILT, MOST_TILT)
+        pace, (mean, power) = pace_at(rate), data[:2]
         self.location.lerp_(-mean, pace)
-        self.log_scale.sub_(power.addcmul(mean, mean, value=-1).clamp_(max=5) - 1, alpha=pace / 4)
+        self.log_scale.sub_(power.addcmul(mean, mean, value=-1).clamp_(max=MOST_VARIANCE) - 1, alpha=pace / 4)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -17,13 +17,14 @@ from dbn.data.encoders.base import Encoder, description, gap_error, lazy_rows, l
 from dbn.data.encoders.columns import LARGEST_WHOLE, Column, gap_words
 from dbn.data.encoders.layout import Layout
 from dbn.data.encoders.ranges import LARGEST, TOLERANCE, Extent, far_outside, refuse_other_scale
-from dbn.data.rows import Rows
+from dbn.data.rows import Rows, take_rows
 from dbn.data.series.windows import series_name
 from dbn.errors import DBNError, warn
 
 _MAX_DESCRIBED_COLUMNS = 200
 _FAR_DEVIATIONS = 5
 _FEW_ROWS = 32
+_CACHED_VALUES = 2**16
 
 
 @dataclass
@@ -103,11 +104,13 @@ class TableEncoder(Encoder):
         inputs, layout, warnings, has_gaps = as_inputs(inputs), self._layout, _Warnings(), False
         for table in self._tables(inputs):
             numbers = self._numbers(table, warnings)
-            self._check(numbers, table.index, warnings)
+            if not self._is_usual(numbers):
+                self._check(numbers, table.index, warnings)
             has_gaps |= bool(np.isnan(numbers).any())
         warnings.give()
         if not is_lazy(inputs):
-            return Rows.of(torch.from_numpy(layout.encoded(numbers)))
+            units = torch.from_numpy(np.concatenate([*map(layout.encoded, _blocks(numbers))]))
+            return Rows(len(units), units.shape[1], partial(take_rows, units), has_gaps)
 
         def take(indices: np.ndarray) -> np.ndarray:
             rows = dense_rows(inputs, indices)
@@ -198,12 +201,24 @@ class TableEncoder(Encoder):
         read = self._read(table, warnings)
         return np.array([read[position][0] for position in self._layout.positions], dtype=np.float64).T
 
+    def _is_usual(self, numbers: np.ndarray) -> bool:
+        """Whether `_check` would have nothing to say."""
+        layout = self._layout
+        if any(column.demanded for column in layout.columns) or not len(numbers):
+            return False
+        # Every scaling rises, so a column's ends stand for all of it.
+        ends = numbers if len(numbers) == 1 else np.stack([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
+        scaled = layout.scaled(ends)
+        if not ((scaled >= layout.low) & (scaled <= layout.high) & (np.abs(scaled) <= LARGEST)).all():
+            return False
+        if (np.abs(scaled) <= _FAR_DEVIATIONS).all():
+            return True
+        near = sum((np.abs(layout.scaled(part)) <= _FAR_DEVIATIONS).sum(axis=0) for part in _blocks(numbers))
+        return bool(2 * np.min(near) >= len(numbers))
+
     def _check(self, numbers: np.ndarray, index: pd.Index, warnings: _Warnings) -> None:
         layout = self._layout
         scaled = layout.scaled(numbers)
-        is_usual = (scaled >= layout.low) & (scaled <= layout.high) & (np.abs(scaled) <= _FAR_DEVIATIONS)
-        if is_usual.all() and not any(column.demanded for column in layout.columns):
-            return
         for row, place in np.argwhere(np.abs(scaled) > LARGEST)[:1]:
             cells = pd.Series(numbers[:, place], index, name=layout.columns[place].name)
             raise DBNError(f"{cell_name(cells, row)} holds {cells.iloc[row]:g}, which is too large.")
@@ -291,6 +306,12 @@ class TableEncoder(Encoder):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in rows["kind"].value_counts().items())
         families = ", ".join(block["units"] for block in self.units)
         return description([(f"{len(rows):,} columns", "table", families, kinds)])
+
+
+def _blocks(numbers: np.ndarray) -> list[np.ndarray]:
+    """Parts of the rows that stay in the cache through several passes."""
+    size = max(1, _CACHED_VALUES // numbers.shape[1])
+    return [numbers[start : start + size] for start in range(0, max(1, len(numbers)), size)]
 
 
 def _codes(

@@ -5,6 +5,7 @@ from dbn.kernels.compiled.matrices.updates import ascend, ascend_matrix
 from dbn.kernels.compiled.primitives.draws import bernoulli
 from dbn.kernels.compiled.primitives.pairs import HAS_PAIRS
 from dbn.kernels.compiled.steps.contrast import Contrast
+from dbn.kernels.compiled.steps.motifs import MotifContrast
 from dbn.kernels.compiled.steps.networks import Backpropagation
 from dbn.kernels.compiled.sweeps.chains import anneal, gibbs
 from dbn.kernels.compiled.sweeps.rectified import rectified_draws, rectified_means, rectified_statistics
@@ -15,6 +16,7 @@ __all__ = [
     "MOST_SYMBOLS",
     "Backpropagation",
     "Contrast",
+    "MotifContrast",
     "anneal",
     "ascend",
     "ascend_matrix",

@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dbn import kernels
+from dbn.couplings import Dense
 from dbn.models import Bipartite
 from dbn.samplers import State
-from dbn.training.optimizer import Optimizer
+from dbn.training.optimizer import L1Decay, Optimizer
 from dbn.units import Units
+from dbn.units.drelu import Drelu
+from dbn.units.potts import Potts
 
 Side = tuple[State, Tensor | None]
 """The data or the chains, with a weight for each row or one for all."""
@@ -24,6 +28,15 @@ class FamilyUpdate:
         self.owned = [own for family in families for own in family.parameters() if own.requires_grad]
         self.has_parameters = bool(self.owned) or self.adaptive is not None
         self.gauged: Any = [pair for pair in machine.visible.blocks if hasattr(pair[1], "to_zero_sum")]
+        parts = type(machine.visible), type(machine.coupling), type(machine.hidden)
+        self.are_motifs = parts == (Potts, Dense, Drelu) and all(
+            own.requires_grad for own in self.adaptive.law[2:]
+        )
+        """Whether the fused kernel for sequences knows exactly these parts."""
+
+    def motifs(self, optimizer: Optimizer, l1: L1Decay) -> kernels.Motifs:
+        law = self.adaptive.law
+        return kernels.Motifs(self.gauged[0][1].symbols, law, [*map(optimizer.moments_of, law[2:])], l1)
 
     def ascend(self, machine: Bipartite, data: Side, chains: Side, optimizer: Optimizer) -> None:
         if self.owned:

@@ -57,12 +57,13 @@ class Contrastive(Learner):
         # The fused kernel knows exactly these parts, and never stands in for a subclass of one.
         kind = type(self.sampler)
         is_plain = kind is Persistent or (kind is FromData and not role.classes)
-        self.may_fuse = is_plain and type(self) is Contrastive and not (self.label_weight or any(self.l1))
-        self.takes_groups = self.may_fuse
         self.is_gibbs = kind in (FromData, Persistent)
         self._fused: kernels.ContrastiveStep | None = None
         self.bind()
         self.families = FamilyUpdate(model, self.machine)
+        self.has_motifs = kind is Persistent and self.families.are_motifs
+        is_plain &= self.has_motifs or not any(self.l1)
+        self.takes_groups = self.may_fuse = is_plain and type(self) is Contrastive and not self.label_weight
         if self.may_round and not any(units.is_real for units in model.layer_units):
             for coupling in self.couplings:
                 coupling.allow_rounding()
@@ -205,7 +206,8 @@ class Contrastive(Learner):
         return 0 if states is None else count
 
     def _has_costly_gaps(self, batch: Batch) -> bool:
-        return (batch.has_gaps or batch.has_unlabelled) and self.machine.weight.numel() > _GAP_WEIGHTS
+        is_costly = self.has_motifs or self.machine.weight.numel() > _GAP_WEIGHTS
+        return is_costly and (batch.has_gaps or batch.has_unlabelled)
 
     def _run_fused(
         self,
@@ -217,7 +219,8 @@ class Contrastive(Learner):
         progress: Sequence[float],
     ) -> Tensor | None:
         """An update at each rate, on equal parts of the rows. None leaves it to the separate kernels."""
-        if not self.may_fuse or batch.weight is not None or self._has_costly_gaps(batch):
+        weights = None if batch.weight is None else batch.weight[: len(rows)]
+        if not self.may_fuse or not (weights is None or self.has_motifs) or self._has_costly_gaps(batch):
             self.takes_groups = False
             return None
         if not (fused := self._fused or self._fuse(rows[: len(rows) // len(rates)], optimizer)):
@@ -225,7 +228,7 @@ class Contrastive(Learner):
         if batch.has_gaps or batch.has_unlabelled:
             fused.gaps = kernels.Gaps(self.model.visible.mean, _GAP_MEAN_FIELD_STEPS, _GAP_GIBBS_STEPS)
         squeezes = [*map(self.deviation.squeeze, progress)] if self.deviation else ()
-        states = fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes)
+        states = fused(rows, self.gibbs_steps, optimizer.weight_rule, generator, rates, squeezes, weights)
         if states is None:
             # The separate kernels replace the chains' tensors.
             self._fused, self.takes_groups = None, False
@@ -247,7 +250,8 @@ class Contrastive(Learner):
         if deviation:
             limits, moments = (deviation.lowest, deviation.highest), optimizer.moments_of(layer.log_scale)
             scale = kernels.Scale(layer.real_mask, layer.location, layer.log_scale, *limits, moments)
-        groups = machine.mixed_groups if scale else machine.kernel_groups
+        motifs = self.families.motifs(optimizer, self.l1) if self.has_motifs else None
+        groups = () if motifs else machine.mixed_groups if scale else machine.kernel_groups
         if groups is None or optimizer.ranks.size > 1:
             self.may_fuse = False
         elif not (persists and self._count_to_start(rows)) and (self.state or not self.settings.centered):
@@ -262,6 +266,7 @@ class Contrastive(Learner):
                 sparsity=self.sparsity or (0.0, 0.0),
                 ends_on_means=self.sampler.is_grey and not persists,
                 scale=scale,
+                motifs=motifs,
             )
         return self._fused
 

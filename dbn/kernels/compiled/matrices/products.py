@@ -133,10 +133,14 @@ def pack(matrix: Tensor, paired: bool) -> Tensor:
         source, addresses = matrix, (packed.data_ptr(), 0)
     else:
         source, addresses = matrix.T.contiguous(), (0, packed.data_ptr())
-    threads = threads_for(rows * columns // 4)
-    space = scratch(threads * BLOCK * WIDTH)
-    _pack_kernel(threads, (source.data_ptr(), *addresses, paired, *source.shape, space.data_ptr()))
+    repack(source.data_ptr(), (*addresses, paired, *source.shape))
     return packed
+
+
+def repack(matrix: int, copies: tuple[int, ...]) -> None:
+    """`pack` on addresses, into the fields of Copies."""
+    threads = threads_for(copies[3] * copies[4] // 4)
+    _pack_kernel(threads, (matrix, *copies, scratch(threads * BLOCK * WIDTH).data_ptr()))
 
 
 def is_paired(packed: Tensor) -> bool:

@@ -33,17 +33,20 @@ from dbn.kernels.compiled.primitives.vector import (
     floats_at,
     flush,
     fma,
+    forgo_denormals,
     full,
     inlined,
     is_given,
     load,
     load_some,
     prefetch,
+    restore_mode,
     routine,
     sqrt,
     store,
     store_some,
     total,
+    where,
 )
 from dbn.kernels.rules import NEGLIGIBLE, Gradient, Rule
 
@@ -157,6 +160,7 @@ class _Update(NamedTuple):
     terms: _Terms
     shifts: _Shifts
     gradient: Floats
+    l1: Floats
     copies: Copies
     tasks: int
     space_each: int
@@ -235,7 +239,14 @@ def _update_tile(
         upper_shift = full(0.0)
         for i in range(height):
             row = start + top + i
-            values, change = apply_step(step, row * columns + column, count, load(block, i * WIDTH))
+            gradient = load(block, i * WIDTH)
+            if is_given(job.l1):
+                values, l1 = (
+                    load_some(step.parameter, row * columns + column, count),
+                    load_some(job.l1, column, count),
+                )
+                gradient = gradient + where(values < 0.0, l1, where(values != 0.0, 0.0 - l1, 0.0))
+            values, change = apply_step(step, row * columns + column, count, gradient)
             store(block, i * WIDTH, values)
             if has_offsets:
                 shifts.lower[row] = total(change * upper_offset) + (shifts.lower[row] if column else 0)
@@ -259,7 +270,7 @@ def _update(launch: Any) -> None:
     block = at(job.space, next_member(launch) * job.space_each)
     tile = at(block, BLOCK * WIDTH)
     lower = at(tile, height * WIDTH)
-    task = next_task(launch)
+    mode, task = forgo_denormals(), next_task(launch)
     while task < job.tasks:
         start, rows = span_of(task, job.tasks, size, BLOCK)
         lists = lists_in(at(lower, whole_tiles(rows) * (height + BLOCK)), rows, height, job.copies.paired)
@@ -278,6 +289,7 @@ def _update(launch: Any) -> None:
             _subtract(shifts.lower_bias, shifts.lower, size)
             _subtract(shifts.upper_bias, shifts.upper, columns)
         task = next_task(launch)
+    restore_mode(mode)
 
 
 _update_kernel = Kernel(_Update, _update)
@@ -300,10 +312,11 @@ def update(
     shifts: tuple[int, ...],
     gradient: int,
     copies: tuple[int, ...],
+    l1: int = 0,
 ) -> None:
     """`ascend_matrix` on addresses: the fields of a Step, of the terms, of the shifts and of Copies.
 
-    A dense `gradient` is added to the terms.
+    A dense `gradient` is added to the terms. `l1` holds the strength of an L1 penalty for each column.
     """
     (paired, rows, columns), addresses, weights = copies[2:], table("q", factors), table("d", scales)
     depth = sum([(cases + paired) >> paired for cases in factors[2::3]])
@@ -312,7 +325,7 @@ def update(
     space = scratch(threads * each + shared)
     terms = addresses.buffer_info()[0], weights.buffer_info()[0], len(scales), depth
     start = space.data_ptr()
-    job = *step, *terms, *shifts, gradient, *copies, tasks, each, start, start + 4 * threads * each
+    job = *step, *terms, *shifts, gradient, l1, *copies, tasks, each, start, start + 4 * threads * each
     _update_kernel(threads, job)
 
 

@@ -24,6 +24,9 @@ FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HAS_WIDE_REGISTERS = "+avx512f" in FEATURES
 HAS_AVX2 = "+avx2" in FEATURES
 _HAS_MASKED_MOVES = "+avx" in FEATURES
+_IS_X86 = "+sse2" in FEATURES or HAS_AVX2
+_NO_DENORMALS = 0x8040
+"""The bits of MXCSR that flush results to zero, and take operands as zero."""
 
 Vector = Any
 Floats = Annotated[Any, types.CPointer(types.float32)]
@@ -172,6 +175,30 @@ def flush(builder: Any, x: Any, limit: Any) -> Any:
     """Zero where |x| is below the limit."""
     size = call(builder, "llvm.fabs.v64f32", FLOATS, x)
     return builder.select(builder.fcmp_ordered("<", size, limit), FLOATS(None), x)
+
+
+def _control_word(builder: Any, name: str, slot: Any) -> None:
+    if _IS_X86:
+        call(builder, f"llvm.x86.sse.{name}", ir.VoidType(), slot)
+
+
+@instruction(types.int32)
+def forgo_denormals(builder: Any) -> Any:
+    """Treat denormal numbers as zero in this thread, until `restore_mode` is given what this returns.
+
+    Each of them costs Intel's cores over a hundred cycles, and the squares of dying gradients are such.
+    """
+    slot = cgutils.alloca_once_value(builder, I32(0))
+    _control_word(builder, "stmxcsr", slot)
+    former = builder.load(slot)
+    builder.store(builder.or_(former, I32(_NO_DENORMALS)), slot)
+    _control_word(builder, "ldmxcsr", slot)
+    return former
+
+
+@instruction(types.void, types.int32)
+def restore_mode(builder: Any, former: Any) -> None:
+    _control_word(builder, "ldmxcsr", cgutils.alloca_once_value(builder, former))
 
 
 @instruction(vector, types.int64, vector, vector)

@@ -42,6 +42,8 @@ class _Side(NamedTuple):
     step: Step
     data: Floats
     chains: Floats
+    data_weights: Floats
+    chain_weights: Floats
     offset: Floats
     offset_out: Floats
     difference_out: Floats
@@ -59,10 +61,10 @@ class _Biases(NamedTuple):
 
 
 @inlined
-def _column_means(values: Floats, rows: int, size: int, count: int) -> Vector:
+def _column_means(values: Floats, weights: Floats, rows: int, size: int, count: int) -> Vector:
     sums = full(0.0)
     for row in range(rows):
-        sums = sums + load_some(values, row * size, count)
+        sums = fma(load_some(values, row * size, count), weights[row] if is_given(weights) else 1.0, sums)
     return sums / rows
 
 
@@ -76,8 +78,10 @@ def _ascend_biases(launch: Any) -> None:
         count = side.size - column
         if count <= 0:
             return
-        mean = _column_means(at(side.data, column), job.rows, side.size, count)
-        difference = mean - _column_means(at(side.chains, column), job.chains, side.size, count)
+        mean = _column_means(at(side.data, column), side.data_weights, job.rows, side.size, count)
+        difference = mean - _column_means(
+            at(side.chains, column), side.chain_weights, job.chains, side.size, count
+        )
         if is_given(side.offset):
             offset = load_some(side.offset, column, count)
             offset = fma(mean - offset, job.offset_rate, offset)
@@ -93,6 +97,8 @@ _biases_kernel = Kernel(_Biases, _ascend_biases)
 class Contrast:
     """See `kernels.ContrastiveStep`. This is for batches of one size, and keeps the tensors' addresses."""
 
+    _slots = 4
+
     def __init__(self, parts: Parts, rule: Rule, rows: int, steps: int) -> None:
         weight = self._weight = parts.matrix.weight
         self._sizes, self._rows, self._steps = weight.shape, rows, steps
@@ -105,7 +111,8 @@ class Contrast:
         self._data_means, self._means, self._field = (
             program.buffer(count, weight.shape[1]) for count in (rows, self._chains, max(rows, self._chains))
         )
-        program.record(partial(self._record, parts, rule), 4)
+        self._renewed = *map(Tensor.data_ptr, self._copies), is_paired(self._copies[0]), *weight.shape
+        program.record(partial(self._record, parts, rule), self._slots)
 
     def __call__(
         self,
@@ -113,12 +120,14 @@ class Contrast:
         rule: Rule,
         rates: Sequence[float],
         squeezes: Sequence[float],
+        weights: Tensor | None,
         generator: Generator,
     ) -> None:
         own = starts_of(batch, len(rates)), np.array(squeezes, float) if squeezes else np.zeros(len(rates))
         self._program(generator, *rule_values(rule, rates), *own)
 
-    def _record(self, parts: Parts, rule: Rule, rate: Slot, epsilon: Slot, batch: Any, squeeze: Slot) -> None:
+    def _record(self, parts: Parts, rule: Rule, *slots: Any) -> None:
+        rate, epsilon, batch, squeeze = slots
         step = partial(step_of, rule=rule, rate=rate, epsilon=epsilon)
         if scale := parts.scale:
             batch = self._standardized(scale, batch, self._rows)
@@ -184,15 +193,23 @@ class Contrast:
         limits = scale.lowest.data_ptr(), scale.highest.data_ptr(), squeeze
         widen_kernel(threads_for(rows * size), (*step, standard, field, *limits, rows, size))
 
-    def _ascend(self, parts: Parts, batch: Any, *steps: tuple[Any, ...]) -> None:
-        (lower, upper), rows, chains, (up, down) = self._sizes, self._rows, self._chains, self._copies
+    def _ascend(
+        self,
+        parts: Parts,
+        batch: Any,
+        *steps: tuple[Any, ...],
+        weights: tuple[Any, int] = (0, 0),
+        l1: int = 0,
+    ) -> None:
+        """With `weights` for the rows and the chains, the hidden means must hold them already."""
+        (lower, upper), rows, chains = self._sizes, self._rows, self._chains
         kept = [offset.data_ptr() for offset in parts.offsets] if parts.offsets else [0, 0]
         # Of the three rows of each side, the first two make the centering term, and the last takes the shift.
         low, high = self._program.buffer(3, lower), self._program.buffer(3, upper)
         job = (
-            *steps[1], batch, self._visible, kept[0], low, low + 4 * lower, lower, 0.0, 0.0,
-            *steps[2], self._data_means, self._means, kept[1], high + 4 * upper, high, upper, *parts.sparsity,
-            rows, chains, parts.offset_rate,
+            *steps[1], batch, self._visible, *weights, kept[0], low, low + 4 * lower, lower, 0.0, 0.0,
+            *steps[2], self._data_means, self._means, 0, 0, kept[1], high + 4 * upper, high, upper,
+            *parts.sparsity, rows, chains, parts.offset_rate,
         )  # fmt: skip
         _biases_kernel(threads_for((rows + chains) * (lower + upper) // 4), job)
         terms = [batch, self._data_means, rows, self._visible, self._means, chains]
@@ -201,6 +218,4 @@ class Contrast:
             terms += low, high, 2
             scales.append(-1.0)
             shifts = *kept, low + 8 * lower, high + 8 * upper, *self._biases
-        update(
-            steps[0], terms, scales, shifts, 0, (up.data_ptr(), down.data_ptr(), is_paired(up), lower, upper)
-        )
+        update(steps[0], terms, scales, shifts, 0, self._renewed, l1)

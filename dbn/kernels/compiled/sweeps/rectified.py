@@ -27,7 +27,7 @@ from dbn.kernels.compiled.primitives.vector import (
     where,
 )
 
-_DRAWS, _MEANS, _STATISTICS = range(3)
+DRAWS, _MEANS, _STATISTICS = range(3)
 _TASK_ROWS = 16
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _BEND = 4.0
@@ -81,11 +81,42 @@ def _half_draw(centre: Vector, noise: Vector) -> Vector:
     return clip(where(is_cut, 0.0, centre) + where(is_above, way, 0.0 - way), 0.0, math.inf)
 
 
-class _Job(NamedTuple):
+class Law(NamedTuple):
     location: Floats
     log_scale: Floats
     tilt: Floats
     threshold: Floats
+
+
+@inlined
+def form_of(law: Law, column: int, count: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Of one tile of units: the signed widths of the two halves, the tilt and the threshold."""
+    log_scale, tilt = load_some(law.log_scale, column, count), load_some(law.tilt, column, count)
+    rise, fall = exp_of_minus(0.0 - log_scale - tilt), 0.0 - exp_of_minus(tilt - log_scale)
+    return rise, fall, tilt, load_some(law.threshold, column, count)
+
+
+@inlined
+def _halves(form: Any, field: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """The chance of the upper half, both centres, and both means."""
+    rise, fall, tilt, threshold = form
+    high, low = field * rise - threshold, field * fall - threshold
+    (high_mass, high_mean), (low_mass, low_mean) = _half(high), _half(low)
+    return 1.0 / reciprocal_sigmoid(fma(tilt, 2.0, high_mass - low_mass)), high, low, high_mean, low_mean
+
+
+@routine
+def statistics(form: Any, field: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    rise, fall, _, _ = form
+    upper, high, low, high_mean, low_mean = _halves(form, field)
+    up, down = upper * high_mean, (1.0 - upper) * low_mean
+    power = fma(up, high, upper) * rise * rise + fma(down, low, 1.0 - upper) * fall * fall
+    tilts = fma(upper, 2.0, -1.0) + field * (up * rise - down * fall)
+    return fma(up, rise, down * fall), power, tilts, 0.0 - up - down
+
+
+class _Job(NamedTuple):
+    law: Law
     field: Floats
     out: Floats
     rows: int
@@ -97,30 +128,21 @@ class _Job(NamedTuple):
 @routine
 def _answer_tile(launch: Any, first: int, column: int) -> None:
     job = launch[0]
-    count, whole = job.size - column, job.rows * job.size
-    location, threshold = load_some(job.location, column, count), load_some(job.threshold, column, count)
-    log_scale, tilt = load_some(job.log_scale, column, count), load_some(job.tilt, column, count)
-    rise, fall = exp_of_minus(0.0 - log_scale - tilt), 0.0 - exp_of_minus(tilt - log_scale)
+    count = job.size - column
+    form, location = form_of(job.law, column, count), load_some(job.law.location, column, count)
     for row in range(first, min(first + _TASK_ROWS, job.rows)):
         place = row * job.size + column
         field = load_some(job.field, place, count)
-        high, low = field * rise - threshold, field * fall - threshold
-        (high_mass, high_mean), (low_mass, low_mean) = _half(high), _half(low)
-        upper = 1.0 / reciprocal_sigmoid(fma(tilt, 2.0, high_mass - low_mass))
-        up, down = upper * high_mean, (1.0 - upper) * low_mean
-        if job.wanted == _DRAWS:
+        if job.wanted == DRAWS:
+            upper, high, low, _, _ = _halves(form, field)
             is_upper = uniform(job.key, column, row, 0, 0) < upper
             way = _half_draw(where(is_upper, high, low), uniform(job.key, column, row, 0, 1))
-            store_some(job.out, place, count, fma(where(is_upper, rise, fall), way, location))
+            store_some(job.out, place, count, fma(where(is_upper, form[0], form[1]), way, location))
         elif job.wanted == _MEANS:
-            store_some(job.out, place, count, fma(up, rise, down * fall) + location)
+            store_some(job.out, place, count, statistics(form, field)[0] + location)
         else:
-            power = fma(up, high, upper) * rise * rise + fma(down, low, 1.0 - upper) * fall * fall
-            tilts = fma(upper, 2.0, -1.0) + field * (up * rise - down * fall)
-            store_some(job.out, place, count, fma(up, rise, down * fall))
-            store_some(job.out, place + whole, count, power)
-            store_some(job.out, place + 2 * whole, count, tilts)
-            store_some(job.out, place + 3 * whole, count, 0.0 - up - down)
+            for part, values in enumerate(statistics(form, field)):
+                store_some(job.out, place + part * job.rows * job.size, count, values)
 
 
 def _answer(launch: Any) -> None:
@@ -135,16 +157,27 @@ def _answer(launch: Any) -> None:
 _kernel = Kernel(_Job, _answer)
 
 
+def answer(law: Sequence[int], field: int, out: int, rows: int, size: int, wanted: int, key: Any = 0) -> None:
+    _kernel(threads_for(8 * rows * size), (*law, field, out, rows, size, wanted, key))
+
+
 def _launch(units: Sequence[Tensor], field: Tensor, wanted: int, key: Any = 0) -> Tensor:
-    tensors, size = [part.contiguous() for part in (*units, field)], field.shape[-1]
+    (*law, field), size = [part.contiguous() for part in (*units, field)], field.shape[-1]
     out = field.new_empty((4, *field.shape) if wanted == _STATISTICS else field.shape)
-    job = *map(Tensor.data_ptr, tensors), out.data_ptr(), field.numel() // size, size, wanted, key
-    _kernel(threads_for(4 * field.numel()), job)
+    answer(
+        [*map(Tensor.data_ptr, law)],
+        field.data_ptr(),
+        out.data_ptr(),
+        field.numel() // size,
+        size,
+        wanted,
+        key,
+    )
     return out
 
 
 def rectified_draws(units: Sequence[Tensor], field: Tensor, generator: Generator) -> Tensor:
-    return _launch(units, field, _DRAWS, draw_key(generator))
+    return _launch(units, field, DRAWS, draw_key(generator))
 
 
 def rectified_means(units: Sequence[Tensor], field: Tensor) -> Tensor:

@@ -85,9 +85,13 @@ def _draw_sites(launch: Any) -> None:
 _kernel = Kernel(_Sites, _draw_sites)
 
 
+def draw_sites_at(field: int, states: int, units: int, symbols: int, generator: Generator | None) -> None:
+    threads = threads_for(units)
+    space = scratch(threads * (BLOCK + WIDTH) * WIDTH)
+    _kernel(threads, (field, states, units // symbols, symbols, space.data_ptr(), draw_key(generator)))
+
+
 def draw_sites(field: Tensor, symbols: int, generator: Generator) -> Tensor:
-    field, threads = field.contiguous(), threads_for(field.numel())
-    states, space = torch.empty_like(field), scratch(threads * (BLOCK + WIDTH) * WIDTH)
-    job = field.data_ptr(), states.data_ptr(), field.numel() // symbols, symbols, space.data_ptr()
-    _kernel(threads, (*job, draw_key(generator)))
+    states = torch.empty_like(field := field.contiguous())
+    draw_sites_at(field.data_ptr(), states.data_ptr(), field.numel(), symbols, generator)
     return states
