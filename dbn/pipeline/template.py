@@ -1,14 +1,17 @@
 """The short commented config that `dbn init` writes."""
 
 import json
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dbn.data import DataSettings, fit_encoder, fit_target, load_splits
+from dbn.data import Dataset, DataSettings, Encoder, fit_encoder, fit_target, load_splits
 from dbn.data.cells import listed
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.ratings import read_ratings
+from dbn.data.sequences.similarity import neighbour_weights
 from dbn.data.settings import ROLES
 from dbn.errors import DBNError
 from dbn.files import atomically
@@ -20,7 +23,11 @@ from dbn.validation import validated
 _ROWS_FOR_A_TEST_SPLIT = 200
 _RATINGS_FOR_A_TEST_SPLIT = 1000
 _MOST_COLUMNS_SHOWN = 40
+_USUAL_IDENTITY = 0.9
+_FAMILY_WORK = 3.5e9
+"""Weights times updates: a few minutes of training."""
 _COMMENTS = {
+    "reweight": "sequences that are at least this alike share one weight",
     "train": "a path starts at this file's folder",
     "task": "classification or regression",
     "test_fraction": "held out for an honest score; 0 trains on these rows too",
@@ -64,22 +71,17 @@ def _seen_from(folder: Path, source: Any) -> Any:
 
 def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
     """The keys that were chosen for the data, the lines after them, and a description of the columns."""
-    splits = load_splits(settings.model_copy(update={"valid_fraction": 0}), seed=0)
+    splits = load_splits(settings.model_copy(update={"valid_fraction": 0, "reweight": None}), seed=0)
     encoder = fit_encoder(splits.train.inputs, settings=settings)
     target = None if splits.train.targets is None else fit_target(splits.train.targets, settings.task)
     chosen: dict[str, Any] = {"task": target.task} if target else {}
     if splits.test is None and len(splits.train) >= _ROWS_FOR_A_TEST_SPLIT:
         chosen["test_fraction"] = 0.1
-    hidden = [units.size for units in ModelSettings().hidden_units(encoder.size)]
-    lines = (
-        [] if settings.columns else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
-    )
-    lines += [("model:", ""), (f"  hidden: {hidden}", "the size of each hidden layer, bottom first")]
-    lines += [
-        ("stages:", ""),
-        ("  - pretrain", "learn the data without labels; more: pretrain: {epochs: 200}"),
-    ]
-    goal = "No target, so the model learns the rows alone. To predict a column, add --target COLUMN."
+    if isinstance(encoder, SequenceEncoder):
+        chosen |= {"reweight": _USUAL_IDENTITY} if settings.weight is None else {}
+        lines, closing, goal = _for_family(encoder, splits.train, settings.reweight or _USUAL_IDENTITY)
+    else:
+        lines, closing, goal = _for_columns(encoder, settings)
     if target:
         lines.append(("  - finetune: {compare: true}", "learn the target, and show what pretraining bought"))
         classes = (
@@ -92,7 +94,46 @@ def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
             )
     columns = encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN)
     summary = [f"{len(splits.train):,} rows.", columns, *(f"note: {note}" for note in encoder.notices), goal]
-    return chosen, [*lines, ("  - evaluate", ""), ("  - sample: {n: 100}", "")], "\n".join(summary)
+    return chosen, [*lines, *closing], "\n".join(summary)
+
+
+def _for_columns(encoder: Encoder, settings: DataSettings) -> tuple[list[Line], list[Line], str]:
+    """The lines before and after any fine-tuning, and what to say if there is no target."""
+    hidden = [units.size for units in ModelSettings().hidden_units(encoder.size)]
+    lines = (
+        [] if settings.columns else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
+    )
+    lines += [("model:", ""), (f"  hidden: {hidden}", "the size of each hidden layer, bottom first")]
+    lines += [
+        ("stages:", ""),
+        ("  - pretrain", "learn the data without labels; more: pretrain: {epochs: 200}"),
+    ]
+    goal = "No target, so the model learns the rows alone. To predict a column, add --target COLUMN."
+    return lines, [("  - evaluate", ""), ("  - sample: {n: 100}", "")], goal
+
+
+def _for_family(
+    encoder: SequenceEncoder, family: Dataset, identity: float
+) -> tuple[list[Line], list[Line], str]:
+    """The same for an alignment. More independent sequences bear more units and a weaker penalty."""
+    effective = float(neighbour_weights(encoder.codes(family.inputs), identity).sum())
+    hidden = int(min(max(round(effective / 10, -1), 20), 200))
+    updates = min(max(_FAMILY_WORK / (encoder.size * hidden), 5000), 20_000, 20 * effective + 1000)
+    epochs = math.ceil(updates / math.ceil(0.8 * len(family) / 100))
+    lines = [("model:", ""), (f"  hidden: [{{size: {hidden}, units: drelu}}]", "each unit learns one motif")]
+    lines += [("stages:", ""), ("  - pretrain:", ""), (f"      epochs: {epochs}", "more give a better model")]
+    lines += [
+        ("      batch_size: 100", ""),
+        ("      gibbs_steps: 3", "more give samples that are truer to the family"),
+        ("      learning_rate: 0.001", ""),
+        (f"      motif_decay: {7 / math.sqrt(effective):.2g}", "more gives sparser motifs"),
+    ]
+    closing = [("  - evaluate: {runs: 20, temperatures: 3000}", ""), ("  - sample: {n: 1000}", "")]
+    found = f"With close relatives weighed down, they count as {effective:,.0f} independent sequences."
+    few = " Contacts need several times as many of those as there are sites." * (
+        effective < 3 * encoder.sites
+    )
+    return lines, closing, found + few
 
 
 def _for_ratings(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:

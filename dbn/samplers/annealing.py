@@ -81,6 +81,15 @@ class AnnealingPath:
             visible = self.sweep(visible, beta, generator, field)
         return visible, total
 
+    @torch.no_grad()
+    def carry(self, visible: Tensor, betas: Tensor, generator: Generator) -> Tensor:
+        """The states of `run`. Outside the fused kernel, its weights would be most of the work."""
+        if self.model.kernel_groups is not None:
+            return self.run(visible, betas, generator)[0]
+        for beta in betas[1:].tolist():
+            visible = self.sweep(visible, beta, generator)
+        return visible
+
     def ladder(self, count: int) -> Tensor:
         """`count` inverse temperatures from 0 to 1, in float64 on the CPU.
 

@@ -95,7 +95,7 @@ class Sampler(Named, ABC):
         for start in range(0, count, _CHAINS_AT_ONCE):
             visible = path.draw_base(min(_CHAINS_AT_ONCE, count - start), generator)
             if rising:
-                visible, _ = path.run(
+                visible = path.carry(
                     visible, torch.linspace(0, 1, rising + 1, dtype=torch.float64), generator
                 )
             state = self.init(model, visible, generator)

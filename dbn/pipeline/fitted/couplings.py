@@ -11,7 +11,8 @@ from dbn.pipeline.fitted.parts import Parts
 from dbn.pipeline.fitted.sampling import encoded_samples
 
 MOST_COUPLED = 5000
-_MOST_SAMPLED_UNITS, _SAMPLES = 2000, 20_000
+_FEW_UNITS, _MOST_SAMPLED_UNITS = 200, 2000
+_SAMPLES, _SWEEPS = 20_000, 200
 
 
 def is_single_rbm(fitted: Parts) -> bool:
@@ -32,12 +33,16 @@ def couplings(fitted: Parts, seed: int | None) -> pd.DataFrame:
     if is_aligned:
         # Gaps come in stretches, which would couple all neighbouring sites. The gap is the last symbol.
         spans = [slice(span.start, span.stop - 1) for span in spans]
-    if is_rbm:
-        samples = affordable_samples(model, 2e10, 1000, fitted.generator(seed, "couplings"))
+    generator = fitted.generator(seed, "couplings")
+    # The weights give couplings only to second order, which is rough for a few columns with strong links.
+    if is_rbm and (is_aligned or encoder.size > _FEW_UNITS):
+        samples = model.bottom.standardize(affordable_samples(model, 2e10, 1000, generator))
         groups = [span for span in spans if span.stop - span.start > 1]
-        strengths = from_weights(model.undirected(), model.bottom.standardize(samples), spans, groups)
-    else:
+        strengths = from_weights(model.undirected(), samples, spans, groups)
+    elif fitted.table:
         strengths = from_samples(encoded_samples(fitted, _SAMPLES, seed).cpu(), spans)
+    else:
+        strengths = from_samples(model.sample(_SAMPLES, steps=_SWEEPS, generator=generator).cpu(), spans)
     strengths = without_average_product(strengths) if is_aligned else strengths
     labels = pd.Index([*map(int, names)] if is_aligned else names)
     return pd.DataFrame(strengths.double().cpu().numpy(), index=labels, columns=labels)
