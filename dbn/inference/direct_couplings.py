@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from dbn.models import Bipartite
+from dbn.units.base import RAREST
 
 _NUDGE = 1e-3
+_LEAST_SPREAD = 0.2
 _RIDGE = 1e-3
 _BLOCK_VALUES = 2**24
 
@@ -35,13 +37,16 @@ def _block_norms(left: Tensor, right: Tensor, spans: Sequence[slice]) -> Tensor:
     return ((squares + squares.T) / 2).sqrt().fill_diagonal_(0)
 
 
-def from_weights(
-    model: Bipartite, samples: Tensor, spans: Sequence[slice], groups: Sequence[slice]
-) -> Tensor:
-    """The pairwise terms of an RBM's free energy, W Cov(h | v) Wᵀ, with the one-hot `groups` in zero sum."""
+def from_weights(model: Bipartite, samples: Tensor, spans: Sequence[slice], means: Tensor) -> Tensor:
+    """The size of the pairwise terms of an RBM's free energy, W Cov(h | v) Wᵀ.
+
+    A category counts by the root of its share in `means`, since the weights of rare ones are mostly noise.
+    """
     weight = model.weight[: samples.shape[1]].clone()
-    for group in groups:
-        weight[group] -= weight[group].mean(0)
+    for group in (span for span in spans if span.stop - span.start > 1):
+        shares = (means[group] / means[group].sum().clamp(min=RAREST) + RAREST).sqrt()
+        shares = shares / shares.sum()
+        weight[group] = (weight[group] - shares @ weight[group]) * shares.sqrt()[:, None]
     return _block_norms(weight @ hidden_covariance(model, samples), weight, spans)
 
 
@@ -67,7 +72,14 @@ def from_samples(samples: Tensor, spans: Sequence[slice]) -> Tensor:
     return _block_norms(root, root, own) if len(root) else covariance.new_zeros(len(spans), len(spans))
 
 
-def without_average_product(strengths: Tensor) -> Tensor:
-    """Less what each site shares with all others through its variety and descent (Dunn et al. 2008)."""
+def contact_scores(strengths: Tensor) -> Tensor:
+    """By how many deviations a pair stands out from the other pairs of its two sites (Little and Chen 2009).
+
+    First the average product goes, which is what variety and descent give to any pair (Dunn et al. 2008).
+    """
     means = strengths.sum(1) / max(1, len(strengths) - 1)
-    return (strengths - means.outer(means) / means.mean().clamp(min=1e-30)).fill_diagonal_(0)
+    rest = (strengths - means.outer(means) / means.mean().clamp(min=1e-30)).fill_diagonal_(0)
+    # Without a floor, the noise at a site with no partner would stand out too.
+    spreads = rest.std(0, correction=0)
+    scores = (rest - rest.mean(0)) / spreads.hypot(_LEAST_SPREAD * spreads.mean()).clamp(min=1e-30)
+    return ((scores + scores.T) / 2).fill_diagonal_(0)

@@ -126,7 +126,7 @@ def _for_family(
         ("      batch_size: 100", ""),
         ("      gibbs_steps: 3", "more give samples that are truer to the family"),
         ("      learning_rate: 0.001", ""),
-        (f"      motif_decay: {7 / math.sqrt(effective):.2g}", "more gives sparser motifs"),
+        (f"      motif_decay: {3 / math.sqrt(effective):.2g}", "more gives sparser motifs"),
     ]
     closing = [("  - evaluate: {runs: 20, temperatures: 3000}", ""), ("  - sample: {n: 1000}", "")]
     found = f"With close relatives weighed down, they count as {effective:,.0f} independent sequences."

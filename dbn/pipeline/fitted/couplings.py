@@ -5,7 +5,7 @@ import pandas as pd
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.errors import DBNError
 from dbn.inference.checks.moments import affordable_samples
-from dbn.inference.direct_couplings import from_samples, from_weights, without_average_product
+from dbn.inference.direct_couplings import contact_scores, from_samples, from_weights
 from dbn.models import DBN
 from dbn.pipeline.fitted.parts import Parts
 from dbn.pipeline.fitted.sampling import encoded_samples
@@ -37,12 +37,11 @@ def couplings(fitted: Parts, seed: int | None) -> pd.DataFrame:
     # The weights give couplings only to second order, which is rough for a few columns with strong links.
     if is_rbm and (is_aligned or encoder.size > _FEW_UNITS):
         samples = model.bottom.standardize(affordable_samples(model, 2e10, 1000, generator))
-        groups = [span for span in spans if span.stop - span.start > 1]
-        strengths = from_weights(model.undirected(), samples, spans, groups)
+        strengths = from_weights(model.undirected(), samples, spans, model.bottom.mean)
     elif fitted.table:
         strengths = from_samples(encoded_samples(fitted, _SAMPLES, seed).cpu(), spans)
     else:
         strengths = from_samples(model.sample(_SAMPLES, steps=_SWEEPS, generator=generator).cpu(), spans)
-    strengths = without_average_product(strengths) if is_aligned else strengths
+    strengths = contact_scores(strengths) if is_aligned else strengths
     labels = pd.Index([*map(int, names)] if is_aligned else names)
     return pd.DataFrame(strengths.double().cpu().numpy(), index=labels, columns=labels)
