@@ -30,6 +30,7 @@ import dbn
 from dbn.data import named
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
+from dbn.kernels.compiled import HAS_PAIRS
 
 SETTLING_SECONDS = 0.1
 """NumPy's and torch's idle threads spin for a while, which would slow the next contender."""
@@ -128,6 +129,12 @@ def cases(material: Material) -> dict[str, Case]:
 
         return make
 
+    def family(sites: int, symbols: str) -> Callable[[Contender], Job | None]:
+        generator, count = torch.Generator().manual_seed(0), 100 if material.quick else 10_000
+        profile = (2 * torch.randn(sites, len(symbols), generator=generator)).softmax(1)
+        codes = torch.multinomial(profile, count, replacement=True, generator=generator).T
+        return lambda who: who.train_family(codes, symbols, 100)
+
     return {
         "gibbs": Case("Gibbs sweep", lambda who: who.gibbs(material.rbm, material.binary[:100]), 100, 100),
         "pcd": Case("PCD-1 update", training("binary", (500,), 100), 3000, 100),
@@ -146,6 +153,8 @@ def cases(material: Material) -> dict[str, Case]:
         "small-gaussian": Case(
             "CD-1, Gaussian, 50 × 128", training("few_real", (128,), 100, "cd", 1, "gaussian"), 3000, 300
         ),
+        "protein": Case("PCD-1, protein, 53 sites × 100", family(53, "ACDEFGHIKLMNPQRSTVWY-"), 5000, 100),
+        "rna": Case("PCD-1, RNA, 136 sites × 100", family(136, "ACGU-"), 5000, 100),
         "stack": Case(
             "CD-1, 784-500-500-2000, grey", training("grey", (500, 500, 2000), 100, "cd"), 1200, 30
         ),
@@ -273,7 +282,7 @@ def main() -> None:
 
     warnings.simplefilter("ignore")
     libraries = installed(LIBRARIES)
-    contenders = [OURS, UNROUNDED, *libraries, PLAIN]
+    contenders = [OURS, *[UNROUNDED] * HAS_PAIRS, *libraries, PLAIN]
     threadpool_limits(options.threads)
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)

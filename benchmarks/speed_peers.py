@@ -10,6 +10,7 @@ from itertools import pairwise
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -54,6 +55,10 @@ class Contender:
         """A peer with persistent chains returns its last layer's weights, visible and hidden biases."""
         return None
 
+    def train_family(self, codes: Tensor, symbols: str, hidden: int) -> Job | None:
+        """PCD-1 on weighted sequences, 100 at a time. The count is of updates."""
+        return None
+
 
 def parameters(rbm: dbn.RBM) -> tuple[Tensor, Tensor, Tensor]:
     return rbm.weight.detach().clone(), rbm.visible_bias.detach().clone(), rbm.hidden_bias.detach().clone()
@@ -84,6 +89,18 @@ class Ours(Contender):
                 return dbn.fit(rbm, rows, epochs=epochs, **settings)
             estimator = dbn.DBNTransformer(task.hidden, pretrain_epochs=epochs, device="cpu", **settings)
             return estimator.fit(rows.numpy())
+
+        return fit
+
+    def train_family(self, codes: Tensor, symbols: str, hidden: int) -> Job:
+        """With dReLU units, their normalisation, the motif penalty and the gauge, which the peer lacks."""
+        table = pd.DataFrame({"sequence": ["".join(symbols[code] for code in row) for row in codes.tolist()]})
+        layers, weights = [{"size": hidden, "units": "drelu"}], np.linspace(0.5, 1.5, len(table))
+
+        def fit(updates: int) -> None:
+            settings = {"batch_size": 100, "pretrain": {"motif_decay": 0.04}, "device": "cpu"}
+            epochs = max(1, updates * 100 // len(table))
+            dbn.DBNTransformer(layers, pretrain_epochs=epochs, **settings).fit(table, sample_weight=weights)
 
         return fit
 
@@ -221,6 +238,24 @@ class Rbms(Contender):
             return [model.weight_matrix, model.vbias, model.hbias]
 
         return fit if len(task.hidden) == 1 and task.visible == "bernoulli" else None
+
+    def train_family(self, codes: Tensor, symbols: str, hidden: int) -> Job:
+        from rbms.potts_bernoulli.classes import PBRBM
+        from rbms.training.pcd import fit_batch_pcd
+
+        @torch.no_grad()
+        def fit(updates: int) -> None:
+            shape, weights = (codes.shape[1], len(symbols)), torch.linspace(0.5, 1.5, 100)
+            model = PBRBM(0.01 * torch.randn(*shape, hidden), torch.zeros(shape), torch.zeros(hidden))
+            model.init_grad()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01, maximize=True)
+            chains = model.init_chains(100)
+            for batch in shuffled(codes[: 100 * updates].float(), 100, 1):
+                optimizer.zero_grad(set_to_none=False)
+                chains, _ = fit_batch_pcd((batch, weights), chains, model, 1, beta=1.0)
+                optimizer.step()
+
+        return fit
 
 
 def shuffled(rows: Tensor, batch: int, epochs: int):

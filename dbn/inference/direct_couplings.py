@@ -9,7 +9,7 @@ from dbn.models import Bipartite
 from dbn.units.base import RAREST
 
 _NUDGE = 1e-3
-_LEAST_SPREAD = 0.2
+_LEAST_SPREAD = 0.02
 _RIDGE = 1e-3
 _BLOCK_VALUES = 2**24
 
