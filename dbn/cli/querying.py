@@ -170,7 +170,8 @@ def sample(
     held = {name.strip(): value for name, _, value in (entry.partition("=") for entry in given)}
     if len(held) < len(given) or not all(held.values()):
         raise DBNError(
-            "Each --given should be COLUMN=VALUE for another column, such as --given island=Dream."
+            "Each --given should be COLUMN=VALUE for another column, such as --given island=Dream, or "
+            "--given 12=C for a site of a sequence."
         )
     export_samples(open_run(run, device, out, None, gives_rows=True), n, label, held, seed, chain, out)
 

@@ -153,11 +153,16 @@ def _hold_out(
     twins = np.arange(len(dataset))
     if is_alignment(dataset.inputs):
         twins = first_twins(Alignment.of(dataset.inputs).letters)
-    firsts = np.unique(twins)
-    order, leads = _shuffled(strata[firsts], random)
-    order, count = firsts[order], math.ceil(count * len(firsts) / len(dataset))
-    held = np.isin(twins, order[~leads & (strata[order] != _UNLABELED)][:count])
-    return (dataset.subset(~held), dataset.subset(held)) if held.any() else (dataset, None)
+    (order, leads), labelled = _shuffled(strata, random), np.flatnonzero(strata != _UNLABELED)
+    firsts = labelled[np.unique(twins[labelled], return_index=True)[1]]
+    free = order[np.isin(order, firsts) & ~np.isin(twins[order], twins[order[leads]])]
+    held = np.isin(twins, twins[free[: math.ceil(count * len(firsts) / max(1, len(labelled)))]])
+    # An unlabelled copy of a held-out row belongs on neither side.
+    return (
+        (dataset.subset(~held), dataset.subset(held & (strata != _UNLABELED)))
+        if held.any()
+        else (dataset, None)
+    )
 
 
 def _hold_out_latest(dataset: Dataset, count: int, gap: int) -> tuple[Dataset, Dataset | None]:

@@ -50,6 +50,9 @@ class Drelu(Units, nn.Module):
         with torch.no_grad():
             return super().match(mean, variance)
 
+    def calibrate(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        return mean, torch.where(variance > 0, variance.sqrt(), 1)
+
     @property
     def tail_width(self) -> Tensor:
         return (self.log_scale + self.tilt.abs()).exp().detach()

@@ -18,6 +18,7 @@ FORMS = {
     "dots.fasta": ">a\nMKV.LAWDEFGH\n>b\n.RVQLAWDEFGH\n>c\nMKIQL..DEFGX\n",
     "unnamed.txt": ">a\nMKV-LAWDEFGH\n>b\n-RVQLAWDEFGH\n>c\nMKIQL--DEFGX\n",
     "hmmer.a2m": ">a\nMK..V-LAWDEFGH.\n>b\n-RggVQLAWDEFGH.\n>c\nMKs.IQL--DEFGXk\n",
+    "bare.a2m": ">a\nMK.V-LAWDEFGH\n>b\n-R.VQLAWDEFGH\n>c\nMK.IQL--DEFGX\n",
     "hhblits.a3m": "#1\n>ss_pred\nCCHHHHHHHHCC\n>a\nMKV-LAWDEFGH\n>b\n-RggVQLAWDEFGH\n>c\nMKsIQL--DEFGXk\n\0",
     "pfam.sto": "# STOCKHOLM 1.0\na MK..V-LA\nb -RggVQLA\nc MKs.IQL-\n\na WDEFGH\nb WDEFGH\nc -DEFGX\n//\n",
     "rfam.stk": "# STOCKHOLM 1.0\na MK-V-LAWDEFGH\nb -RGVQLAWDEFGH\nc MK-IQL--DEFGX\n#=GC RF "
@@ -55,7 +56,7 @@ def test_what_is_written_reads_back(name, tmp_path):
     [
         (
             ">a\nMKV\n>odd one\nMKVL\n>c\nMRV\n",
-            r"record 2 \('odd one'\) has 4 sites, but most have 3.*aligning",
+            r"record 2 \('odd one'\) has 4 sites, but record 1 .* has 3.*aligning",
         ),
         (">a\nMKV\n>b\n>c\nMRV\n", r"record 2 \('b'\) is empty"),
         (">a\nMKV\n>b\nM7V\n", r"site 2 of record 2 \('b'\) is '7', an unknown letter"),
@@ -85,6 +86,9 @@ def test_the_alphabet_is_found_and_missing_letters_are_gaps():
     assert rows.isnan().all(1).tolist() == [False, False, True, False]
     with pytest.warns(DBNWarning, match="'B'.*missing"):
         assert encoder_of("MKV", "MRV").encode(["MBV"]).has_gaps
+    assert encoder_of("MKV", "MRV").codes(["MggK.V", "mKv"]).tolist() == [[10, 8, 17]] * 2
+    with pytest.warns(DBNWarning, match="'seq' may hold aligned sequences"):
+        fit_encoder(pd.DataFrame({"seq": ["AC" * 10, "CA" * 10], "x": [1, 2]}))
     assert encoder_of("first", "second", "first").stored_as == "table"
 
 
@@ -117,3 +121,15 @@ def test_identical_sequences_stay_in_one_split_and_count_once():
     assert [part.weights.sum() for part in parts] == pytest.approx(counts)
     with pytest.raises(DBNError, match="aligned sequences"):
         load_splits(DataSettings(train=pd.DataFrame({"x": range(30)}), reweight=0.9), seed=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_copies_take_no_class_out_of_training_and_no_unlabelled_row_into_a_test(seed):
+    texts = ["".join(np.random.default_rng(row).choice([*"ACGU"], 30)) for row in range(40)]
+    table = pd.DataFrame(
+        {"sequence": [*texts, *texts, texts[0]], "y": [None] * 40 + ["a", "b"] * 20 + ["rare"]}
+    )
+    splits = load_splits(DataSettings(train=table, target="y", test_fraction=0.5), seed=seed)
+    assert "rare" in splits.train.targets["y"].tolist()
+    assert len(splits.test) >= 20 and splits.test.targets["y"].notna().all()
+    assert not set(splits.test.inputs["sequence"]) & set(splits.train.inputs["sequence"])

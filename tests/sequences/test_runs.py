@@ -114,7 +114,7 @@ def test_wrong_queries_are_explained(run, tmp_path):
     out = "--out", tmp_path / "out.csv"
     assert "('mine') has 4 sites, but the model has 12" in fails("score", run, tmp_path / "short.fa", *out)
     assert "--mutations" in fails("score", run, run.parent / "new.fa", "--explain", 2, *out)
-    assert "no column '13'" in fails("sample", run, "--given", "13=A", *out)
+    assert "Sites run from 1 to 12" in fails("sample", run, "--given", "13=A", *out)
     assert "temperature" in fails("sample", run, "--temperature", 2, *out)
 
 
@@ -172,3 +172,12 @@ def test_a_chain_of_bits_is_coupled_link_by_link():
         {"data": {"train": bits}, "model": {"hidden": [24]}, "stages": ["pretrain"]}, quiet=True
     ).couplings()
     assert np.diag(couplings, 1).min() > 5 * np.triu(couplings, 2).max()
+
+
+def test_the_onnx_file_takes_a_code_for_each_site(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("dbn.models.layer_pair._FILL_ITERATIONS", 1)
+    fitted, codes = dbn.load(run), np.array([[0, 1, 2, 3, 4, np.nan] * 2, [3, 2, 1] * 4], np.float32)
+    succeeds("export", run, "--out", tmp_path / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+    expected = fitted.transform(["ACGU-N" * 2, "UGC" * 4])
+    np.testing.assert_allclose(session.run(None, {"inputs": codes})[0], expected, atol=1e-4)

@@ -201,3 +201,9 @@ def test_the_fused_update_equals_the_separate_steps(optimizer, is_weighted, monk
     fused = trained(lambda *given: made.append(fuse(*given)) or made[-1])
     assert made[-1].motifs and made[-1]._plans._plans and None not in made[-1]._plans._plans.values()
     torch.testing.assert_close(fused, trained(lambda *_: None), atol=2e-4, rtol=1e-4)
+
+
+def test_visible_drelu_units_take_the_scale_of_their_data():
+    rbm = dbn.RBM(12, 3, visible="drelu")
+    dbn.fit(rbm, 100 + 45 * torch.randn(500, 12, generator=seeded()), epochs=3, seed=0)
+    assert float(rbm.sample(500, steps=10, generator=seeded()).std()) == pytest.approx(45, rel=0.15)

@@ -17,10 +17,10 @@ from dbn.data.encoders.one_hot import OneHotEncoder, with_one_hot_runs
 from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.sequences import SequenceEncoder, fit_sequences
 from dbn.data.encoders.table import TableEncoder
-from dbn.data.sequences.alignment import is_alignment
+from dbn.data.sequences.alignment import columns_like_sequences, is_alignment
 from dbn.data.series.windows import series_name
 from dbn.data.settings import DataSettings
-from dbn.errors import DBNError
+from dbn.errors import DBNError, warn
 
 _SAMPLE_VALUES = 2**24
 
@@ -48,6 +48,11 @@ def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Enc
             raise DBNError(f"Aligned sequences have potts units, not {visible} ones. Remove model.visible.")
         return fit_sequences(inputs)
     if isinstance(inputs, pd.DataFrame):
+        if names := [name for name in columns_like_sequences(inputs) if str(name) not in settings.columns]:
+            warn(
+                f"{listed(names)} may hold aligned sequences. To model them as such, save them as FASTA, or "
+                "in a table whose only columns are `sequence`, `name` and the target."
+            )
         return _fit_table(inputs, visible, settings, version, is_table=True)
     if inputs.dtype.kind in "biuf":
         inputs = with_listed_gaps(inputs, settings.gaps)

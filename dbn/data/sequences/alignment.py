@@ -14,6 +14,7 @@ FASTA = (".fasta", ".fa", ".fas", ".faa", ".fna", ".afa", ".mfa")
 MISSING = 255
 """The code of a letter that stands for several, such as X or N."""
 MOST_SITES = 5000
+INSERTION = re.compile(r"[a-z.]")
 _UNKNOWN = 254
 _LETTERS = re.compile(r"\s*'?[A-Za-z.~-]{2,}\*?\s*")
 _TOO_LONG_FOR_A_WORD = 20
@@ -65,6 +66,26 @@ def is_alignment(inputs: Any) -> bool:
     return len(set(lengths)) == 1 or max(lengths) >= _TOO_LONG_FOR_A_WORD
 
 
+def columns_like_sequences(table: pd.DataFrame) -> list[Any]:
+    def is_like(cells: list[Any]) -> bool:
+        are_long = all(
+            isinstance(c, str) and len(c) >= _TOO_LONG_FOR_A_WORD and _LETTERS.fullmatch(c) for c in cells
+        )
+        return are_long and len(set(map(len, cells))) == 1
+
+    return [
+        name
+        for name, cells in table.iloc[:50].select_dtypes(exclude="number").items()
+        if is_like(cells.tolist())
+    ]
+
+
+def _fitting(text: str, typed: Any, sites: int) -> str:
+    """A row that was copied from an A2M or A3M file fits once its insertions are left out."""
+    is_marked = len(text) > sites and len(matched := INSERTION.sub("", typed).translate(_TO_PLAIN)) == sites
+    return matched if is_marked else text
+
+
 @dataclass(frozen=True)
 class Alignment:
     letters: np.ndarray
@@ -78,12 +99,14 @@ class Alignment:
         names = [] if label is None else table[label].astype(str).tolist()
         cells = table[column_of(table, SEQUENCE)].tolist()
         texts = [c.translate(_TO_PLAIN).rstrip("*") if isinstance(c, str) else "" for c in cells]
+        if sites:
+            texts = [_fitting(text, cell, sites) for text, cell in zip(texts, cells, strict=True)]
         lengths, blank = np.array([*map(len, texts)]), cls(np.empty(0), names)
         for row in np.flatnonzero(lengths == 0)[:1]:
             raise DBNError(f"In {source}, {blank.record(row)} is empty. Remove it, or give it its sequence.")
         usual = sites or int(pd.Series(lengths).value_counts(sort=False).idxmax())
         for row in np.flatnonzero(lengths != usual)[:1]:
-            others = "the model has" if sites else "most have"
+            others = "the model has" if sites else f"{blank.record(int(np.argmax(lengths == usual)))} has"
             advice = "Align it to the family" if sites else "The sequences need aligning"
             raise DBNError(
                 f"In {source}, {blank.record(row)} has {lengths[row]:,} sites, but {others} {usual:,}. "

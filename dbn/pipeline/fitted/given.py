@@ -75,7 +75,7 @@ def _value(column: Column, value: Any) -> Any:
         wanted = value if column.by_level else _number(column.name, value)
         if (code := Lookup.of(levels).find(wanted)) < 0:
             raise DBNError(
-                f"given: {column.name!r} is never {shown(plain(value))}. It is {listed(levels, 20)}."
+                f"given: {column.name!r} is never {shown(plain(value))}. It is {listed(levels, 21)}."
             )
         return levels[code]
     number = _number(column.name, value)
@@ -122,6 +122,8 @@ def read_given(given: Any, label: Any, encoder: Encoder, target: TargetEncoder |
     for name, value in () if given is None else given.items():
         # The columns of an array are called x0, x1 and so on, and may be given by position.
         if (place := lookup.find(name)) < 0 and (place := lookup.find(f"x{name}")) < 0:
+            if isinstance(encoder, SequenceEncoder):
+                raise DBNError(f"given: there is no site {name!r}. Sites run from 1 to {encoder.sites}.")
             raise _unknown(name, names, target)
         name, own = names[place], place - len(columns)
         if pd.api.types.is_list_like(value) or pd.isna(value):

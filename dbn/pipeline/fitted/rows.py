@@ -105,7 +105,12 @@ class Fitted(Parts):
         self.require_generative("score rows")
         dataset, table = self.dataset_of(data), self.table_queries
         score = partial(self.over, function=table.scores if table else partial(row_scores, self.model))
-        return score_rows(self.rows_of(dataset), self.encoder.unseen(dataset.inputs), score).numpy()
+        if (rows := self.rows_of(dataset)).has_gaps and self.encoder.stored_as == "sequences":
+            warn(
+                "Sequences with missing letters are scored on their other sites alone, which raises their "
+                "scores."
+            )
+        return score_rows(rows, self.encoder.unseen(dataset.inputs), score).numpy()
 
     def score_mutations(self, data: Any) -> pd.DataFrame:
         """Every single mutation of each aligned sequence, with its score and the `change` that it makes."""

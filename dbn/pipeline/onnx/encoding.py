@@ -13,6 +13,7 @@ from dbn.data.cells import is_number, listed
 from dbn.data.encoders.array import ArrayEncoder
 from dbn.data.encoders.columns import Column
 from dbn.data.encoders.ranges import units_of
+from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.encoders.table import TableEncoder
 from dbn.errors import DBNError, warn
 
@@ -96,6 +97,16 @@ def _of_table(encoder: TableEncoder) -> Encode:
     return encode
 
 
+def _of_sites(symbols: int) -> Encode:
+    codes = torch.arange(symbols, dtype=torch.float32)
+
+    def encode(raw: Tensor) -> Tensor:
+        units = (raw[..., None] == codes).float()
+        return torch.where(units.sum(2, keepdim=True) > 0, units, math.nan).flatten(1)
+
+    return encode
+
+
 def _described(column: Column) -> dict[str, Any]:
     facts: dict[str, Any] = {"name": column.name, "kind": column.kind, "used": column.family is not None}
     if column.family and column.by_level:
@@ -107,6 +118,8 @@ def torch_encoder(encoder: Encoder) -> tuple[Encode, list[dict[str, Any]]]:
     """What `encoder.encode` does to float32 (rows, input columns), and a description of each column."""
     if type(encoder) is TableEncoder:
         return _of_table(encoder), [_described(column) for column in encoder.columns]
+    if type(encoder) is SequenceEncoder:
+        return _of_sites(len(encoder.symbols)), [_described(column) for column in encoder.columns]
     if type(encoder) is ArrayEncoder:
         return _of_array(encoder), [
             {"name": name, "kind": encoder.family, "used": True} for name in encoder.names
