@@ -72,7 +72,9 @@ def measure(family, folder, runs):
     symbols, (rows, weights) = len(encoder.symbols), weighted_rows(encoder, splits.train)
     likelihood = results["log_likelihood"]
     if family == "lattice":  # Its published figure weighs no test sequence down.
-        likelihood = fitted.evaluate(splits.test.inputs, samples=False)["log_likelihood"]
+        likelihood = fitted.evaluate(splits.test.inputs, samples=False, runs=100, temperatures=6000)[
+            "log_likelihood"
+        ]
     for name, value in (
         ("Nats a site", likelihood["value"]),
         ("By reverse AIS", likelihood["reverse"]["value"]),

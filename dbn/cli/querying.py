@@ -54,7 +54,9 @@ def open_run(
         path = Path(run).expanduser()
         own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
         protect_inputs(out, [data, *own, *fitted.data_settings.locations])
-        is_aligned = gives_rows and fitted.encoder.stored_as == "sequences"
+        is_aligned = (
+            gives_rows and not isinstance(fitted, Recommender) and fitted.encoder.stored_as == "sequences"
+        )
         check_destination(out, pictures=data is None, sequences=is_aligned, only=suffix)
     return fitted
 

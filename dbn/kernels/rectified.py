@@ -82,10 +82,10 @@ class DoubleRectified(NamedTuple):
         if self._can_compile(field):
             return compiled().rectified_draws(self, field, generator)
         width, centre, _, weights = self._halves(field)
-        side, noise = torch.rand(2, *field.shape, generator=generator, dtype=width.dtype, device=field.device)
-        is_upper = side < weights.softmax(-1)[..., 0]
-        width, centre = (torch.where(is_upper, *pair.unbind(-1)) for pair in (width, centre))
-        return (self.location + width * half_draw(centre, noise)).to(field)
+        noise = torch.rand(2, *field.shape, generator=generator, dtype=width.dtype, device=field.device)
+        is_upper = noise[0] < weights.softmax(-1)[..., 0]
+        width, centre = (torch.where(is_upper, pair[..., 0], pair[..., 1]) for pair in (width, centre))
+        return (self.location + width * half_draw(centre, noise[1])).to(field)
 
     @torch.no_grad()
     def statistics(self, field: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from dbn.inference.checks.sequences import agreement, frequencies, pair_correlat
 from dbn.report.blocks import Picture, counted
 from dbn.report.charts import BLUE, GREY, INK, ORANGE, Panels, name_axes
 
-_LOGOS, _MOST_LETTERS, _LOGO_SITES = 6, 250, 60
+_LOGOS, _STRONGEST, _MOST_LETTERS, _LOGO_SITES = 6, 2, 250, 60
 _APART = 5
 _PROTEIN_COLORS = {"KRH": BLUE, "DE": "#c53030", "STNQ": "#805ad5", "GP": ORANGE, "C": "#2f855a", "-": GREY}
 _NUCLEIC_COLORS = {"A": "#2f855a", "C": BLUE, "G": ORANGE, "TU": "#c53030", "-": GREY}
@@ -48,14 +48,18 @@ def logos(weights: Tensor, symbols: str) -> Picture:
     """`weights` is (units, inputs)."""
     table = weights.detach().cpu().unflatten(1, (-1, len(symbols)))
     table = (table - table.mean(2, keepdim=True)).numpy()
-    strongest = np.argsort(-np.square(table).sum((1, 2)))[:_LOGOS]
-    chart = Panels(len(strongest), 1, (7.4, 1.1), left=0.6, below=0.3)
-    for axes, unit in zip(chart.axes, strongest, strict=True):
+    power = np.square(table).sum(2) + 1e-30
+    ranked, breadth = np.argsort(-power.sum(1)), power.sum(1) ** 2 / np.square(power.astype(float)).sum(1)
+    others = ranked[_STRONGEST : max(_LOGOS, len(ranked) // 2)]
+    shown = [*ranked[:_STRONGEST], *others[np.argsort(breadth[others])][: _LOGOS - _STRONGEST]]
+    chart = Panels(len(shown), 1, (7.4, 1.1), left=0.6, below=0.3)
+    for axes, unit in zip(chart.axes, shown, strict=True):
         _draw_logo(axes, table[unit], symbols)
         name_axes(axes, f"unit {unit}", up="weight")
     caption = (
-        "The strongest hidden units, site by site. A letter's height is its weight. The letters above the "
-        "line tend to occur together, and so do those below it."
+        "The two strongest hidden units, and then the strong units that involve the fewest sites. A letter's "
+        "height is its weight, and a grey block is a gap. The letters above the line tend to occur together, "
+        "and so do those below it."
     )
     return Picture("logos.png", "Weight logos", caption, chart.png())
 

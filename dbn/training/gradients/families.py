@@ -23,15 +23,14 @@ class FamilyUpdate:
     """A hidden family with `adapt` updates itself. The parameters of any other follow autograd."""
 
     def __init__(self, model: nn.Module, machine: Bipartite) -> None:
-        self.adaptive: Any = machine.hidden if hasattr(machine.hidden, "adapt") else None
+        hidden: Any = machine.hidden
+        self.adaptive: Any = hidden if hasattr(hidden, "adapt") else None
         families = [part for part in model.modules() if isinstance(part, Units) and part is not self.adaptive]
         self.owned = [own for family in families for own in family.parameters() if own.requires_grad]
         self.has_parameters = bool(self.owned) or self.adaptive is not None
         self.gauged: Any = [pair for pair in machine.visible.blocks if hasattr(pair[1], "to_zero_sum")]
         parts = type(machine.visible), type(machine.coupling), type(machine.hidden)
-        self.are_motifs = parts == (Potts, Dense, Drelu) and all(
-            own.requires_grad for own in self.adaptive.law[2:]
-        )
+        self.are_motifs = parts == (Potts, Dense, Drelu) and all(own.requires_grad for own in hidden.law[2:])
         """Whether the fused kernel for sequences knows exactly these parts."""
 
     def motifs(self, optimizer: Optimizer, l1: L1Decay) -> kernels.Motifs:

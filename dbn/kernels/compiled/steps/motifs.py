@@ -38,7 +38,7 @@ class _Side(NamedTuple):
     field: Floats
     weights: Floats
     means: Floats
-    count: int
+    rows: int
 
 
 class _Adaptation(NamedTuple):
@@ -58,11 +58,11 @@ def _expectations(law: Law, side: _Side, share: float, column: int, size: int) -
     count = size - column
     form, location = form_of(law, column, count), load_some(law.location, column, count)
     mean, power, tilts, thresholds = full(0.0), full(0.0), full(0.0), full(0.0)
-    for row in range(side.count):
+    for row in range(side.rows):
         own = statistics(form, load_some(side.field, row * size + column, count))
         weight = share * side.weights[row] if is_given(side.weights) else share
         store_some(side.means, row * size + column, count, (own[0] + location) * weight)
-        weight /= side.count
+        weight /= side.rows
         mean, power = fma(own[0], weight, mean), fma(own[1], weight, power)
         tilts, thresholds = fma(own[2], weight, tilts), fma(own[3], weight, thresholds)
     return mean, power, tilts, thresholds
@@ -71,10 +71,10 @@ def _expectations(law: Law, side: _Side, share: float, column: int, size: int) -
 def _adapt(launch: Any) -> None:
     job = launch[0]
     law, data, chains, share = job.law, job.data, job.chains, 0.0
-    for row in range(data.count):
-        share += (data.weights[row] if is_given(data.weights) else 1.0) / data.count
+    for row in range(data.rows):
+        share += (data.weights[row] if is_given(data.weights) else 1.0) / data.rows
     column = next_task(launch) * WIDTH
-    for chain in range(0 if column else chains.count):
+    for chain in range(0 if column else chains.rows):
         job.chain_weights[chain] = share
     while column < job.size:
         count = job.size - column

@@ -33,7 +33,7 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _BEND = 4.0
 
 
-def _fitted_excess(x: np.ndarray) -> np.ndarray:
+def _fitted_excess(x: Any) -> Any:
     share = torch.tensor((x + 1) / 2)
     depth = _BEND / share - _BEND
     return ((2 / _ROOT_TWO_PI / torch.special.erfcx(depth / math.sqrt(2)) - depth) / share).numpy()
