@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+import dbn
+
 CAP = 1300 * 2**20
 WIDTH, BLOCK = 784, 10_000
 
@@ -90,30 +92,31 @@ def rows_table(folder):
 
 
 def processes_table(folder):
-    write_rows(folder, 30_000)
-    print("| Batch | Sweeps | One process, s an epoch | Two | Efficiency |\n|---|---|---|---|---|")
-    for batch, sweeps in ((100, 1), (1000, 10), (5000, 25)):
-        write_config(
-            folder, [500], [{"pretrain": {"epochs": 5, "batch_size": batch, "gibbs_steps": sweeps}}], False
-        )
-        seconds = []
+    write_rows(folder, 40_000)
+    rows = np.load(folder / "rows.npy")
+    np.save(folder / "rows.npy", rows[:30_000])
+    print(
+        "| Batch | Sweeps | One process, s an epoch | Two | Efficiency | Log-likelihoods |\n"
+        + "|---" * 6
+        + "|"
+    )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+    train = ["-m", "dbn", "train", folder / "config.yaml", "--out", folder / "run", "--overwrite", "--quiet"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    for batch, sweeps in ((100, 1), (1000, 10)):
+        stage = {"epochs": 6, "batch_size": batch, "gibbs_steps": sweeps, "method": "pcd"}
+        write_config(folder, [500], [{"pretrain": stage}], False)
+        seconds, nats = [], []
         for count in "12":
-            torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
-            train = [
-                "-m",
-                "dbn",
-                "train",
-                folder / "config.yaml",
-                "--out",
-                folder / "run",
-                "--overwrite",
-                "--quiet",
-            ]
-            environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
             subprocess.run([*torchrun, "--nproc-per-node", count, *train], env=environment, check=True)
             seconds.append(np.median(np.diff(phase_seconds(folder / "run")["pretrain layer 1"])))
+            results = dbn.load(folder / "run").evaluate(rows[30_000:], temperatures=3000, reverse_rows=0)
+            nats.append(f"{results['log_likelihood']['value']:.1f}")
         one, two = seconds
-        print(f"| {batch} | {sweeps} | {one:.2f} | {two:.2f} | {one / two / 2:.0%} |", flush=True)
+        print(
+            f"| {batch} | {sweeps} | {one:.2f} | {two:.2f} | {one / two / 2:.0%} | {', '.join(nats)} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def contacts_among_the_top(scores, family, folder):
 
 
 def trained(family, folder, runs):
-    keys = {"train": str(folder / f"{family}.fasta.gz")}
+    keys, changes = {"train": str(folder / f"{family}.fasta.gz")}, {}
     if family == "lattice":
         table, keys = (
             read_table(keys["train"]),
@@ -57,8 +57,13 @@ def trained(family, folder, runs):
         )
         write_table(table[:-LATTICE_TEST_ROWS], keys["train"])
         write_table(table[-LATTICE_TEST_ROWS:], keys["test"])
+        # As in the paper: every training sequence, none weighed down. It also gets twice the updates.
+        changes = {"data.reweight": None, "data.valid_fraction": 0, "pretrain.epochs": 120}
+        changes |= {"evaluate.runs": 100, "evaluate.temperatures": 6000}
     write_template(keys, {}, runs / f"{family}.yaml", overwrite=True)
-    return dbn.train(runs / f"{family}.yaml", out=runs / family, overwrite=True, quiet=True)
+    return dbn.train(
+        runs / f"{family}.yaml", out=runs / family, overrides=changes, overwrite=True, quiet=True
+    )
 
 
 def measure(family, folder, runs):
@@ -71,10 +76,6 @@ def measure(family, folder, runs):
     )
     symbols, (rows, weights) = len(encoder.symbols), weighted_rows(encoder, splits.train)
     likelihood = results["log_likelihood"]
-    if family == "lattice":  # Its published figure weighs no test sequence down.
-        likelihood = fitted.evaluate(splits.test.inputs, samples=False, runs=100, temperatures=6000)[
-            "log_likelihood"
-        ]
     for name, value in (
         ("Nats a site", likelihood["value"]),
         ("By reverse AIS", likelihood["reverse"]["value"]),
