@@ -11,6 +11,7 @@ class Untied(Coupling):
     def __init__(self, recognition: Coupling, generation: Coupling) -> None:
         super().__init__(recognition.weight, recognition.shape)
         self.recognition, self.generation = recognition, generation
+        self.geometry, self.uses, self.channels = recognition.geometry, recognition.uses, recognition.channels
 
     def up(self, lower: Tensor, bias: Tensor) -> Tensor:
         return self.recognition.up(lower, bias)

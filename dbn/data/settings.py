@@ -1,5 +1,6 @@
 """The `data:` block of a config."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +14,7 @@ from dbn.settings import Auto, Count, Fraction, Settings, Share, Whole
 NAMED_SETS = ("digits", "mnist", "fashion-mnist")
 ROLES = ("train", "valid", "test", "unlabeled")
 IN_MEMORY = "<data in memory>"
+_MOST_PIXELS = 2**22
 _READING_KEYS = ("header", "encoding", "separator", "decimal", "gaps", "sheet")
 _RATINGS_KEYS = ("train", "valid", "test", "ratings", "valid_fraction", "test_fraction", *_READING_KEYS)
 
@@ -155,6 +157,9 @@ class DataSettings(Settings):
     """The name of the sheet to read from a workbook; by default the first visible one."""
     transpose: bool = False
     """Whether the file has one line for each feature and one column for each example."""
+    image_shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
+    """[height, width], with the channels last if there are any, or the [length] of a signal. Image files are
+    [resized](images.md#bringing-images) to it, and the columns of a table are arranged in it."""
     window: Window | None = None
     """Treat the rows as a time series and train on sliding windows over it."""
 
@@ -192,6 +197,8 @@ class DataSettings(Settings):
             raise ValueError("valid_fraction and test_fraction together leave no rows to train on")
         if self.reweight and self.weight is not None:
             raise ValueError("reweight and weight both set the rows' weights; remove one")
+        if math.prod(self.image_shape or ()) > _MOST_PIXELS:
+            raise ValueError(f"image_shape may hold at most {_MOST_PIXELS:,} values")
         if self.transpose and hasattr(self.train, "rows"):
             raise ValueError("transpose is for files; turn rows in memory yourself, with .T")
         if self.ratings:

@@ -18,6 +18,7 @@ from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import as_labels, positions, take_columns
 from dbn.data.series.windows import windowed
 from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
+from dbn.data.shapes import shaped
 from dbn.errors import DBNError, warn
 
 _ALL_SPLIT_WORDS = {word for words in SPLIT_WORDS.values() for word in words}
@@ -46,6 +47,7 @@ def read_source(
         is_training = needs_target and split == "train" and source == settings.train
         dataset = _with_gaps(dataset, source, settings)
         dataset = take_columns(dataset, source, settings, needs_target, is_training, width)
+        dataset = shaped(dataset, source, settings)
         parts[split] = replace(dataset, targets=as_labels(dataset.targets, settings.task, is_training))
     return parts
 
@@ -204,7 +206,7 @@ def _read_folder(folder: Path, settings: DataSettings, is_new: bool) -> dict[str
         raise DBNError(f"{folder} holds no images, no IDX files and no file named train, such as train.csv.")
     classes = [path.relative_to(folder).parts[0] if path.parent != folder else None for path in paths]
     targets = pd.DataFrame({"label": classes}) if any(classes) else None
-    return {"train": Dataset(images.read_images(paths), targets)}
+    return {"train": Dataset(images.read_images(paths, settings.image_shape), targets)}
 
 
 def _split_candidates(entries: list[Path]) -> list[Path]:

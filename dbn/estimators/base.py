@@ -126,9 +126,8 @@ class DBNEstimator(BaseEstimator):
         with caught_warnings(silent=True):
             rows = fitted.rows_of(dataset.subset(subsample(len(dataset), _HEALTH_ROWS)))
         for layer, (below, units) in enumerate(pairwise(fitted.model.layer_units), 1):
-            health = unit_health(
-                torch.from_numpy(np.concatenate([*fitted.feature_chunks(rows, layer)])), units
-            )
+            features = torch.from_numpy(np.concatenate([*fitted.feature_chunks(rows, layer)]))
+            health = unit_health(features, units, fitted.model.geometries[layer - 1])
             if fitted.network is not None:
                 # Fine-tuning soon moves units that are merely idle or alike.
                 health = replace(health, constant=0, duplicate=0)

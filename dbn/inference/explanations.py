@@ -78,9 +78,12 @@ def unit_preferences(model: Model, rows: Any, *, layer: int | None = None, top: 
         activities, kept = activities.topk(min(top, activities.shape[1]))
         indices = torch.cat([indices, part.expand(size, -1)], 1).gather(1, kept)
     sample = at_most(rows, _CORRELATED_ROWS)
-    followed = unit_columns(deep.transform(sample, layer=layer)).T @ unit_columns(sample)
-    inputs = followed.abs().topk(min(top, rows.shape[1])).indices
-    return Preferences(inputs, followed.gather(1, inputs), indices, activities)
+    columns, inputs, strengths = unit_columns(sample), [], []
+    for part in chunks(deep.transform(sample, layer=layer).T, rows.shape[1]):
+        followed = unit_columns(part.T).T @ columns
+        inputs.append(followed.abs().topk(min(top, rows.shape[1])).indices)
+        strengths.append(followed.gather(1, inputs[-1]))
+    return Preferences(torch.cat(inputs), torch.cat(strengths), indices, activities)
 
 
 def associations_in(samples: Tensor) -> Associations:

@@ -8,6 +8,7 @@ from dbn.kernels.contrast import ContrastiveStep
 from dbn.kernels.graphs import ReplayedUpdates, can_capture
 from dbn.kernels.networks import NetworkStep
 from dbn.kernels.parts import Gaps, Motifs, NetworkLayer, Scale
+from dbn.kernels.pooling import Blocks
 from dbn.kernels.rectified import DoubleRectified
 from dbn.kernels.rules import Outer, Rule, ascend, outer_sum
 from dbn.kernels.sampling import anneal, bernoulli, draw_sites, gibbs
@@ -16,6 +17,7 @@ from dbn.kernels.threads import one_thread, sharing_cores
 from dbn.kernels.weights import WeightMatrix
 
 __all__ = [
+    "Blocks",
     "ContrastiveStep",
     "DoubleRectified",
     "Gaps",

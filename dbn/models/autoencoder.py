@@ -38,10 +38,10 @@ class Autoencoder(Stored):
         feature, centred = top.upper.feature(field), field - field.mean(0)
         variance = centred.square().mean(0)
         slope = torch.where(variance > 1e-8, (centred * feature).mean(0) / variance, 1)
-        steep = top.up_linear()
+        steep = top.up_layer()
         code = linear(steep.weight.T * slope, (steep.bias - field.mean(0)) * slope + feature.mean(0))
         hidden = [pair.upper for pair in lower]
-        encoder = Network.of([*(pair.up_linear() for pair in lower), code], hidden)
+        encoder = Network.of([*(pair.up_layer() for pair in lower), code], hidden)
         decoder = Network.of([pair.down_linear() for pair in reversed(pairs)], hidden[::-1])
         return cls(encoder, decoder, pairs[0].lower)
 

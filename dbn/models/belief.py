@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from dbn.errors import DBNError
 from dbn.models.bipartite import Bipartite
 from dbn.models.checks import as_rows
 from dbn.models.generative import Generative
-from dbn.models.layer_pair import LayerPair
+from dbn.models.layer_pair import LayerPair, plain_layers
 from dbn.models.rbm import RBM
 from dbn.registry import register
 from dbn.units import Units, join
@@ -33,6 +35,7 @@ class DirectedLayer(nn.Module):
         super().__init__()
         self.visible = copy.deepcopy(rbm.visible)
         self.hidden_units, self.coupling_kind = copy.deepcopy(rbm.hidden_units), rbm.coupling_kind
+        self.geometry, self.sizes = rbm.geometry, rbm.sizes
         self.recognition_weight, self.recognition_bias = _own(rbm.weight), _own(rbm.hidden_bias)
         self.generative_weight, self.generative_bias = _own(rbm.weight.mT), _own(rbm.visible_bias)
 
@@ -49,14 +52,13 @@ class DirectedLayer(nn.Module):
         return rbm
 
     def coupling(self) -> Coupling:
-        return self.coupling_kind(self.recognition_weight, (self.visible.units.size, self.hidden_units.size))
+        return self.coupling_kind(self.recognition_weight, self.sizes, **self.geometry)
 
     def layer_pair(self) -> LayerPair:
-        visible, up = self.visible, self.coupling()
+        visible, up = self.visible, self.coupling().onward()
         coupling = Untied(up, up.reversed(self.generative_weight))
-        model = Bipartite(
-            visible.units, self.hidden_units, coupling, self.generative_bias, self.recognition_bias
-        )
+        biases = self.generative_bias, up.spread(self.recognition_bias)
+        model = Bipartite(visible.units, self.hidden_units.output, coupling, *biases)
         return LayerPair(model, visible.location, visible.log_deviation.exp(), visible.mean)
 
 
@@ -100,16 +102,26 @@ class DBN(Generative):
         *lower, top = rbms
         classes = label_count(top.visible.units)
         if labels is None:
-            labels = bool(classes and lower) and top.visible.units.size > lower[-1].hidden_units.size
+            labels = bool(classes and lower) and top.visible.units.size > lower[-1].hidden_units.output.size
         if labels and not classes:
             raise DBNError("For labels, the top RBM's visible layer must end in one categorical block.")
         net = cls([DirectedLayer(rbm) for rbm in lower], copy.deepcopy(top), classes if labels else 0)
         inputs = [*(rbm.visible.units for rbm in lower), net.top_input_units]
         for number, (below, above) in enumerate(zip(lower, inputs[1:], strict=True), 1):
-            if below.hidden_units.spec() != above.spec():
+            if (output := below.hidden_units.output).spec() != above.spec():
                 raise DBNError(
-                    f"RBM {number} has {below.hidden_units} hidden units, but RBM {number + 1} has {above} "
+                    f"RBM {number} has {output} hidden units, but RBM {number + 1} has {above} "
                     "visible units. They must be the same, apart from a categorical label block on top."
+                )
+        for number, (below, upper) in enumerate(pairwise(rbms), 1):
+            maps = getattr(below.coupling(), "blocks", None)
+            if upper.geometry and upper.geometry["inputs"] != (
+                given := maps and [maps.maps, *maps.pooled_sides]
+            ):
+                raise DBNError(
+                    f"RBM {number + 1} has filters for the shape {upper.geometry['inputs']}, but RBM "
+                    f"{number} "
+                    + (f"gives {given}." if given else "is dense. Filters go below all dense layers.")
                 )
         if all(not rbm.is_seeded and rbm.is_untouched for rbm in rbms):
             net._start, net.is_seeded = net._checksum(), False
@@ -148,7 +160,7 @@ class DBN(Generative):
     @property
     def layer_units(self) -> list[Units]:
         first = self.bottom.units if self.layers else self.top_input_units
-        return [first, *(layer.hidden_units for layer in self.directed), self.top.hidden_units]
+        return [first, *(part.hidden_units.output for part in (*self.directed, self.top))]
 
     def to_rbms(self) -> list[RBM]:
         """Copies of the stack's RBMs. After up-down, the lower ones take the recognition weights."""
@@ -209,32 +221,37 @@ class DBN(Generative):
         """One more sweep in the top RBM, then one stochastic pass down."""
         model = self.undirected(label)
         values = model.hidden.sample(model.hidden_field(states), generator)
-        for depth, pair in reversed(list(enumerate(self.layer_pairs()))):
+        *lower, top = self.layer_pairs()
+        # The top RBM knows which unit of a pooled block is on.
+        pairs = [*lower, top if self.classes else replace(top, standard=model)]
+        for depth, pair in reversed(list(enumerate(pairs))):
             field = pair.down_field(values)
             standard = pair.lower.mean(field) if means and not depth else pair.lower.sample(field, generator)
             values = pair.location + pair.scale * standard
         return values
 
-    def unrolled(self) -> list[nn.Linear]:
-        return [pair.up_linear() for pair in self.layer_pairs()]
+    def unrolled(self) -> list[Any]:
+        return [pair.up_layer() for pair in self.layer_pairs()]
 
     def to_sequential(self) -> nn.Sequential:
         """Copies of the recognition weights as plain torch.nn layers that compute `transform`."""
-        layers = [
-            part for pair in self.layer_pairs() for part in (pair.up_linear(), *pair.upper.activation())
-        ]
-        return nn.Sequential(*layers).to(self.reference)
+        return plain_layers(self.unrolled(), self.layer_units[1:])
 
     @torch.no_grad()
     def copy_to(self, module: nn.Module) -> None:
-        """Copy the recognition weights into the first Linear layers of your own `module`, in order."""
-        ours = self.unrolled()
-        theirs = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-        wanted, found = ([(one.in_features, one.out_features) for one in side] for side in (ours, theirs))
+        """Copy the recognition weights into the first Linear or Conv layers of your `module`, in order."""
+        ours = [layer if isinstance(layer, nn.Linear) else layer.plain() for layer in self.unrolled()]
+        kinds = tuple(dict.fromkeys(map(type, ours)))
+        theirs: Any = [layer for layer in module.modules() if isinstance(layer, kinds)]
+        wanted, found = (
+            [(one.weight.shape[1], len(one.weight), *one.weight.shape[2:]) for one in side]
+            for side in (ours, theirs)
+        )
+        names = " and ".join(kind.__name__ for kind in kinds)
         if found[: len(wanted)] != wanted:
-            raise DBNError(f"The module's Linear layers must start with sizes {wanted}, but are {found}.")
+            raise DBNError(f"The module's {names} layers must start with sizes {wanted}, but are {found}.")
         if any(layer.bias is None for layer in theirs[: len(ours)]):
-            raise DBNError("The module's Linear layers need biases, to compute the same features.")
+            raise DBNError(f"The module's {names} layers need biases, to compute the same features.")
         for source, target in zip(ours, theirs, strict=False):
             target.weight.copy_(source.weight)
             target.bias.copy_(source.bias)

@@ -13,7 +13,7 @@ from dbn.errors import DBNError
 from dbn.units import Units
 
 M = TypeVar("M", bound=torch.nn.Module)
-MAX_WEIGHTS = 2**29
+MAX_WEIGHTS, MAX_MAP_UNITS = 2**29, 2**22
 
 
 def check_weight_count(count: int) -> None:
@@ -25,7 +25,7 @@ def check_weight_count(count: int) -> None:
 
 
 def as_rows(values: Any, width: int, like: Tensor, what: str = "visible") -> Tensor:
-    """`values` as a (rows, width) tensor with the dtype and device of `like`."""
+    """`values` as a (rows, width) tensor with the dtype and device of `like`. Images are flattened."""
     if not isinstance(values, Tensor):
         try:
             values = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
@@ -34,6 +34,7 @@ def as_rows(values: Any, width: int, like: Tensor, what: str = "visible") -> Ten
         except (TypeError, ValueError) as error:
             raise DBNError(f"Expected {what} values as a dense table of numbers: {error}") from None
     rows = values.to(like)
+    rows = rows.flatten(1) if rows.ndim > 2 and rows.shape[1:].numel() == width else rows
     if rows.ndim != 2 or rows.shape[1] != width:
         raise DBNError(f"Expected {what} values of shape (rows, {width}), but got {tuple(rows.shape)}.")
     return rows

@@ -8,9 +8,10 @@ from numbers import Integral
 from typing import Any
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
 from dbn.couplings import Coupling
+from dbn.couplings.convolution import by
 from dbn.errors import DBNError
 from dbn.models.bipartite import Bipartite
 from dbn.models.stored import Stored
@@ -95,11 +96,32 @@ class Model(Stored):
 
     @property
     def widest(self) -> int:
-        return max(units.size for units in self.layer_units)
+        """The most values that one row has in any layer, before any pooling."""
+        sizes = [*(units.size for units in self.layer_units), *(one.shape[1] for one in self.couplings())]
+        return max(sizes)
+
+    @property
+    def fan(self) -> int:
+        """The most weights that meet in one unit, which the usual learning rates follow."""
+        return max(one.fan for one in self.couplings()) if self.geometries[0] else self.widest
+
+    @property
+    def geometries(self) -> list[dict[str, Any]]:
+        """For each hidden layer, the geometry of its filters, or nothing if it is dense."""
+        return [coupling.geometry for coupling in self.couplings()][: len(self.layer_units) - 1]
+
+    @property
+    def layer_names(self) -> list[str]:
+        names = [str(units) for units in self.layer_units]
+        for layer, own in enumerate(filter(None, self.geometries), 1):
+            names[layer] += f" ({own['filters']} filters of {by(own['kernel'])}, pool {own['pool']})"
+        return names
 
     @property
     def weight_count(self) -> int:
-        return sum(lower.size * upper.size for lower, upper in pairwise(self.layer_units))
+        """A weight that is shared counts each time that it is used."""
+        layers = zip(self.couplings(), pairwise(self.layer_units), strict=False)
+        return sum(one.products if one.geometry else low.size * high.size for one, (low, high) in layers)
 
     def one_hot(self, label: int = 0) -> Tensor:
         if not self.classes:
@@ -170,7 +192,7 @@ class Generative(Model):
         """Replace each NaN by its mean-field expectation."""
 
     @abstractmethod
-    def unrolled(self) -> list[nn.Linear]:
+    def unrolled(self) -> list[Any]:
         """A layer of a feed-forward network for each hidden layer. Its last inputs take any `feedback`."""
 
     def feedback(self, visible: Tensor) -> list[Tensor]:

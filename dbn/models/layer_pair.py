@@ -1,12 +1,15 @@
 """The deterministic passes between two neighbouring layers of a stack."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dbn import kernels
 from dbn.models.bipartite import Bipartite
+from dbn.models.filters import Filters
 from dbn.units import Units
 
 _FILL_ITERATIONS = 25
@@ -18,6 +21,17 @@ def linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     layer.weight = nn.Parameter(weight.detach().T.clone(memory_format=torch.contiguous_format))
     layer.bias = nn.Parameter(bias.detach().clone())
     return layer
+
+
+def plain_layers(layers: Sequence[Any], outputs: Sequence[Units | None]) -> nn.Sequential:
+    """Copies in torch.nn alone, each followed by its units' activation. Filters take flat rows or images."""
+    maps = [layer for layer in layers if isinstance(layer, Filters)]
+    parts = [part for layer in maps for part in (layer.plain(), layer.plain_pooling())]
+    if maps:
+        parts = [nn.Flatten(), nn.Unflatten(1, tuple(maps[0].geometry["inputs"])), *parts, nn.Flatten()]
+    for layer, units in zip(layers[len(maps) :], outputs[len(maps) :], strict=True):
+        parts += [linear(layer.weight.T, layer.bias), *(units.activation() if units else [])]
+    return nn.Sequential(*parts).to(layers[0].weight)
 
 
 @dataclass(frozen=True)
@@ -75,8 +89,10 @@ class LayerPair:
             rows = torch.where(gaps, self.down(self.upper.mean(self.up_field(rows))), rows)
         return values.index_put((incomplete,), rows)
 
-    def up_linear(self) -> nn.Linear:
-        """`up_field` as one Linear layer, with the scaling folded in."""
+    def up_layer(self) -> Any:
+        """`up_field` as one Linear layer or as Filters, with the scaling folded in."""
+        if self.standard.coupling.channels:
+            return Filters.of(self.standard.coupling, self.standard.hidden_bias, self.location, self.scale)
         weight = self.standard.weight / self.scale[:, None]
         return linear(weight, self.standard.hidden_bias - self.location @ weight)
 

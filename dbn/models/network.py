@@ -9,8 +9,9 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn.models.checks import check_weight_count
+from dbn.models.filters import Filters
 from dbn.models.generative import Generative
-from dbn.models.layer_pair import linear
+from dbn.models.layer_pair import linear, plain_layers
 from dbn.models.stored import Stored
 from dbn.registry import register
 from dbn.units import Units, build_units
@@ -24,6 +25,8 @@ def plain_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 
 def _double_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    if isinstance(layer, Filters):
+        return layer(inputs)
     return nn.functional.linear(inputs, layer.weight.double(), layer.bias.double())
 
 
@@ -32,13 +35,19 @@ class Network(Stored):
     """Hidden layers of the given units, then a linear head. All parameters start at zero.
 
     Hidden layer i also takes `feedback[i]` extra inputs: in a DBM, the mean-field means of the layer
-    above it. They stand on the right of the row, the lowest layer's first.
+    above it. They stand on the right of the row, the lowest layer's first. The lowest layers have filters
+    if they have `geometries`.
     """
 
     name = "network"
 
     def __init__(
-        self, inputs: int, hidden: Sequence[Units], outputs: int, feedback: Sequence[int] = ()
+        self,
+        inputs: int,
+        hidden: Sequence[Units],
+        outputs: int,
+        feedback: Sequence[int] = (),
+        geometries: Sequence[dict[str, Any]] = (),
     ) -> None:
         super().__init__()
         self.n_inputs, self.hidden_units = inputs, copy.deepcopy(list(hidden))
@@ -46,8 +55,11 @@ class Network(Stored):
         self.feedback = [*feedback, *[0] * (len(hidden) - len(feedback))]
         sizes = [inputs, *(units.size for units in hidden), outputs]
         shapes = [(sizes[i] + extra, sizes[i + 1]) for i, extra in enumerate([*self.feedback, 0])]
+        self.geometries = list(filter(None, geometries))
+        shapes = shapes[len(self.geometries) :]
         check_weight_count(sum(map(math.prod, shapes)))
-        self.layers = nn.ModuleList(linear(torch.zeros(shape), torch.zeros(shape[1])) for shape in shapes)
+        dense = (linear(torch.zeros(shape), torch.zeros(shape[1])) for shape in shapes)
+        self.layers = nn.ModuleList([*map(Filters, self.geometries), *dense])
 
     @classmethod
     def of(cls, layers: Sequence[nn.Linear], hidden: Sequence[Units]) -> "Network":
@@ -65,7 +77,7 @@ class Network(Stored):
         feedback = [
             layer.in_features - units.size for layer, units in zip(layers, [visible, *hidden], strict=False)
         ]
-        network = cls(visible.size, hidden, outputs, feedback).to(generative.reference)
+        network = cls(visible.size, hidden, outputs, feedback, generative.geometries).to(generative.reference)
         network.layers = nn.ModuleList([*layers, network.linears[-1]])
         return network
 
@@ -78,7 +90,7 @@ class Network(Stored):
     def randomize(self, generator: Generator) -> None:
         """Draw the hidden layers' weights as Glorot and Bengio (2010) do, from a CPU generator."""
         for layer in self.linears[:-1]:
-            deviation = math.sqrt(2 / sum(layer.weight.shape))
+            deviation = math.sqrt(2 / (sum(layer.weight.shape[:2]) * layer.weight[0, 0].numel()))
             layer.weight.copy_(
                 deviation * torch.randn(layer.weight.shape, generator=generator, dtype=torch.float32)
             )
@@ -123,20 +135,15 @@ class Network(Stored):
 
     def to_sequential(self) -> nn.Sequential:
         """Copies of the layers of a network without feedback, as plain torch.nn layers."""
-        parts: list[nn.Module] = []
-        for layer, units in zip(self.linears, [*self.hidden_units, None], strict=True):
-            parts += [linear(layer.weight.T, layer.bias), *(units.activation() if units else [])]
-        return nn.Sequential(*parts).to(self.linears[0].weight)
+        return plain_layers(self.linears, [*self.hidden_units, None])
 
     def spec(self) -> dict[str, Any]:
         hidden, outputs = [units.spec() for units in self.hidden_units], self.linears[-1].out_features
-        return {
-            "spec": {"inputs": self.n_inputs, "hidden": hidden, "outputs": outputs, "feedback": self.feedback}
-        }
+        sizes = {"inputs": self.n_inputs, "hidden": hidden, "outputs": outputs, "feedback": self.feedback}
+        return {"spec": sizes | {"geometries": self.geometries}}
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "Network":
         own = spec["spec"]
-        return cls(
-            own["inputs"], [build_units(units) for units in own["hidden"]], own["outputs"], own["feedback"]
-        )
+        hidden = [build_units(units) for units in own["hidden"]]
+        return cls(own["inputs"], hidden, own["outputs"], own["feedback"], own.get("geometries", ()))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from dbn.couplings.base import evened
 from dbn.units import Units
 
 _CHUNK_VALUES = 2**18
@@ -16,6 +17,7 @@ class VisibleLayer(nn.Module):
 
     Real-valued units have unit variance, so `scale` is their learned standard deviation. Discrete
     units keep location 0 and scale 1. `mean` and `variance` are NaN until `observe` has seen data.
+    Under filters, the real-valued units of each of the `channels` share all of these.
     """
 
     mean: Tensor
@@ -23,9 +25,9 @@ class VisibleLayer(nn.Module):
     location: Tensor
     real_mask: Tensor
 
-    def __init__(self, units: Units) -> None:
+    def __init__(self, units: Units, channels: int = 0) -> None:
         super().__init__()
-        self.units = units
+        self.units, self.channels = units, channels if units.is_real else 0
         self.is_real = units.is_real
         # A mixed layer is no module, so the blocks that own parameters are listed here.
         self.blocks = nn.ModuleList(b for _, b in units.blocks if b is not units and isinstance(b, nn.Module))
@@ -43,7 +45,7 @@ class VisibleLayer(nn.Module):
     @property
     def log_deviation(self) -> Tensor:
         """`log_scale`, of which only the real-valued units' part counts."""
-        return self.log_scale * self.real_mask
+        return evened(self.log_scale, self.channels) * self.real_mask
 
     @torch.no_grad()
     def remember(self, values: Tensor, weight: Tensor | None = None) -> None:
@@ -62,8 +64,9 @@ class VisibleLayer(nn.Module):
         unseen, mean = self.units.mean(values.new_zeros(1, self.units.size))[0], average(lambda part: part)
         # Without this correction, rounding would give a constant column a tiny variance, and so a tiny scale.
         mean += average(lambda part: part - mean)
-        self.mean.copy_(torch.where(mean.isnan(), unseen, mean))
-        self.variance.copy_(average(lambda part: (part - self.mean).square_()).nan_to_num(1))
+        self.mean.copy_(evened(torch.where(mean.isnan(), unseen, mean), self.channels))
+        variance = average(lambda part: (part - self.mean).square_()).nan_to_num(1)
+        self.variance.copy_(evened(variance, self.channels))
 
     @torch.no_grad()
     def observe(self, values: Tensor, weight: Tensor | None = None) -> None:

@@ -99,7 +99,7 @@ def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
 
 def _for_columns(encoder: Encoder, settings: DataSettings) -> tuple[list[Line], list[Line], str]:
     """The lines before and after any fine-tuning, and what to say if there is no target."""
-    hidden = [units.size for units in ModelSettings().hidden_units(encoder.size)]
+    hidden = [layer.units.size for layer in ModelSettings().layers([encoder.size])]
     lines = (
         [] if settings.columns else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
     )

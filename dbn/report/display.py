@@ -30,7 +30,9 @@ class Display:
         return pictures.image_tiles(self.encoder.decode(encoded), self.shape, self.limits)
 
     def signed(self, values: Tensor) -> np.ndarray:
-        return pictures.signed_tiles(values.detach().cpu().numpy(), self.shape)
+        return pictures.signed_tiles(
+            values.detach().cpu().numpy(), getattr(self.encoder, "planes", self.shape)
+        )
 
     @property
     def signs(self) -> str:

@@ -29,6 +29,7 @@ from dbn.training.loop import Loop
 from dbn.training.session import Callback, Record, Session
 from dbn.training.settings import LayerSettings
 from dbn.units import UnitsSpec, build_units
+from dbn.units.base import whole as whole_number
 from dbn.validation import as_yaml_gives, validated
 
 UserCallback = Callable[[Any, Record], bool | None]
@@ -37,7 +38,7 @@ _LEARNER_KEYS = ("method", "gibbs_steps", "chains", "temperatures", "noise", "ge
 
 
 def stack(
-    n_visible: int,
+    n_visible: int | Sequence[int],
     hidden: Sequence[int | Mapping[str, Any]],
     *,
     visible: UnitsSpec = "bernoulli",
@@ -48,6 +49,7 @@ def stack(
 
     Parameters
     ----------
+    n_visible : the number of columns; under filters, (channels, height, width) or (channels, length).
     hidden : the layers as in `model.hidden`: sizes, or dicts such as ``{"size": 30, "units": "relu"}``.
     visible : the lowest layer's units, as for `RBM`.
     classes : the number of label units that the top RBM has beside the layer below it.
@@ -58,9 +60,12 @@ def stack(
     >>> [tuple(rbm.weight.shape) for rbm in stack(784, [500, 100], classes=10)]
     [(784, 500), (510, 100)]
     """
-    units = build_units(visible, n_visible)
+    shape = n_visible if isinstance(n_visible, Sequence) else [n_visible]
+    units = build_units(
+        visible, math.prod(whole_number(side, "The number of visible units") for side in shape)
+    )
     layers = validated(ModelSettings, {"hidden": as_yaml_gives(hidden)})
-    return build_stack(units, layers.hidden_units(units.size), classes, generator)
+    return build_stack(units, layers.layers(shape), classes, generator)
 
 
 def learner(rbm: RBM, **settings: Any) -> Learner:

@@ -109,8 +109,13 @@ class Units(Named, ABC):
         terms = known * field - self.energy(known) - self.log_normalizer(field)
         return terms.masked_fill(values.isnan(), 0).sum(-1)
 
+    @property
+    def output(self) -> "Units":
+        """What the layer above sees of these units: themselves, unless they are pooled."""
+        return self
+
     def feature(self, field: Tensor) -> Tensor:
-        """The output of a deterministic pass: what `activation` computes."""
+        """The `output` in a deterministic pass: what `activation` computes."""
         return self.mean(field)
 
     def activation(self) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Looks at the training rows and builds the encoder that suits them."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from dbn.data.encoders.columns import Column, fit_column, gap_words
 from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pixel_columns, sample_rows
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
 from dbn.data.encoders.one_hot import OneHotEncoder, with_one_hot_runs
+from dbn.data.encoders.planes import PlanesEncoder, are_inked, layout_of
 from dbn.data.encoders.ranges import Extent
 from dbn.data.encoders.sequences import SequenceEncoder, fit_sequences
 from dbn.data.encoders.table import TableEncoder
@@ -42,6 +44,23 @@ def fit_encoder(
     return encoder
 
 
+def fit_planes(inputs: Any, visible: str, settings: DataSettings, are_signals: bool) -> PlanesEncoder:
+    """For a model with filters. Photographs get Gaussian units, since few of their pixels are on or off."""
+    inputs = as_inputs(inputs)
+    is_array = not (isinstance(inputs, pd.DataFrame) or issparse(inputs)) and inputs.dtype.kind in "biuf"
+    if not is_array or (inputs.ndim == 2 and not are_signals):
+        raise DBNError(
+            f"Filters need images or signals, but the data is a table of {inputs.shape[1]:,} columns. If "
+            "they are pixels, set data.image_shape, or give an array of (rows, height, width). For signals, "
+            "give an array of (rows, 1, length), or set data.image_shape to [length]."
+        )
+    shape = list(inputs.shape[1:])
+    inputs = np.asanyarray(inputs)[:, None] if inputs.ndim == 2 else inputs
+    visible = "gaussian" if visible == "auto" and not are_inked(inputs) else visible
+    plain: Any = fit_encoder(inputs, visible=visible, settings=settings)
+    return PlanesEncoder(**asdict(plain) | {"shape": shape} | layout_of(tuple(shape), are_signals))
+
+
 def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Encoder:
     if version > 1 and is_alignment(inputs) and not settings.columns:
         if visible not in ("auto", "potts", "categorical"):
@@ -60,7 +79,7 @@ def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Enc
         if extent.low > extent.high:
             raise DBNError("Every value of the inputs is missing (NaN).")
         is_matrix = inputs.ndim == 2 and not issparse(inputs)
-        if settings.columns or visible == "categorical":
+        if (settings.columns and not settings.image_shape) or visible == "categorical":
             if not is_matrix:
                 raise DBNError("data.columns and categorical units need a table, not images or sparse data.")
         elif visible in ("auto", "bernoulli") and are_pixels(inputs, extent, version):
@@ -86,6 +105,8 @@ def encoder_from_dict(state: dict[str, Any]) -> Encoder:
     try:
         if state["encoder"] == "array":
             return ArrayEncoder(**fields)
+        if state["encoder"] == "planes":
+            return PlanesEncoder(**fields)
         if state["encoder"] == "one-hot":
             return OneHotEncoder(**fields)
         if state["encoder"] == "sequences":

@@ -116,13 +116,11 @@ def diagnose(model: Model, train: Tensor, valid: Tensor | None, generator: Gener
     train = checked_rows(deep, at_most(torch.as_tensor(train), 2000))
     few = at_most(train, row_count)
     units = deep.layer_units
-    layers = [
-        unit_health(*pair) for pair in zip(deep.hidden_means(few, len(units) - 1), units[1:], strict=True)
-    ]
+    layers = [*map(unit_health, deep.hidden_means(few, len(units) - 1), units[1:], deep.geometries)]
     warnings = [health.warning(number, units[0].size) for number, health in enumerate(layers, 1)]
 
     top = deep.undirected()
-    sweeps = int(min(max(_PRODUCTS / (2 * _CHAINS * math.prod(top.coupling.shape)), 200), 1000))
+    sweeps = int(min(max(_PRODUCTS / (2 * _CHAINS * top.coupling.products), 200), 1000))
     time, states = chain_time(top, deep.data_states(exactly(few, _CHAINS), generator), sweeps, generator)
     path = AnnealingPath(top)
     betas = path.ladder(_TEMPERATURES)

@@ -1,6 +1,7 @@
 """Hidden units that tell nothing about the data."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,18 +58,21 @@ class UnitHealth:
 
 
 @torch.no_grad()
-def unit_health(features: Tensor, units: Units) -> UnitHealth:
-    """Judge a hidden layer by its features, (rows, units)."""
+def unit_health(features: Tensor, units: Units, geometry: dict[str, Any] | None = None) -> UnitHealth:
+    """Judge a hidden layer by its features, (rows, units). A filter is one unit, seen at every place."""
     features = at_most(torch.as_tensor(features), _ROWS)
+    if geometry:
+        features = features.unflatten(1, (geometry["filters"], -1)).mT.flatten(0, 1)
+        features = at_most(features, 20 * _ROWS)
     (low, high), (least, most) = units.limits, features.aminmax(dim=0)
     margin = _NEAR_LIMIT * (1 if units.is_real else high - low)
     dead = most < low + margin
     saturated = (least > high - margin) & ~dead
     constant = (most - least < _LEAST_RANGE) & ~dead & ~saturated
     live = unit_columns(features[:, ~(dead | saturated | constant)]).float()
-    duplicate, step = 0, max(1, CHUNK_VALUES // units.size)
+    duplicate, step = 0, max(1, CHUNK_VALUES // features.shape[1])
     for start in range(0, live.shape[1], step):
         alike = (live[:, start : start + step].T @ live[:, : start + step]).abs() > _SAME
         duplicate += int(alike.tril(start - 1).any(1).sum())
     counts = int(dead.sum()), int(saturated.sum()), int(constant.sum()), duplicate
-    return UnitHealth(units.size, len(features), *counts)
+    return UnitHealth(features.shape[1], len(features), *counts)

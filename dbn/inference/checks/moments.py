@@ -1,7 +1,5 @@
 """Correlations of rows that may have gaps, and samples from a model at a bounded cost."""
 
-import math
-
 import torch
 from torch import Generator, Tensor
 
@@ -32,6 +30,6 @@ def liveliest(rows: Tensor, count: int) -> Tensor:
 
 def affordable_samples(model: Generative, products: float, most: int, generator: Generator) -> Tensor:
     """Between 100 and `most` independent rows, for about this many multiplications."""
-    sweeps = products / (2 * math.prod(model.undirected().coupling.shape) + 20_000)
+    sweeps = products / (2 * model.undirected().coupling.products + 20_000)
     steps = int(min(max(sweeps / most, 50), 500))
     return model.sample(int(min(max(sweeps / steps, 100), most)), steps=steps, generator=generator)

@@ -32,7 +32,7 @@ _WIDEST_GAP = 0.5
 def temperature_count(model: Bipartite, settings: LikelihoodSettings) -> int:
     if settings.temperatures != "auto":
         return settings.temperatures
-    count = _MOST_TEMPERATURES * (math.prod(model.coupling.shape) / _THEIR_WEIGHTS) ** (1 / 3)
+    count = _MOST_TEMPERATURES * (model.coupling.products / _THEIR_WEIGHTS) ** (1 / 3)
     return min(max(int(round(count, -2)), _FEWEST_TEMPERATURES), _MOST_TEMPERATURES)
 
 

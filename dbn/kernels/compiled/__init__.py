@@ -8,6 +8,7 @@ from dbn.kernels.compiled.steps.contrast import Contrast
 from dbn.kernels.compiled.steps.motifs import MotifContrast
 from dbn.kernels.compiled.steps.networks import Backpropagation
 from dbn.kernels.compiled.sweeps.chains import anneal, gibbs
+from dbn.kernels.compiled.sweeps.pooled import pooled_draws, pooled_log_odds, pooled_means, pooled_shares
 from dbn.kernels.compiled.sweeps.rectified import rectified_draws, rectified_means, rectified_statistics
 from dbn.kernels.compiled.sweeps.sites import MOST_SYMBOLS, draw_sites
 
@@ -25,6 +26,10 @@ __all__ = [
     "gibbs",
     "is_faster_than_torch",
     "pack",
+    "pooled_draws",
+    "pooled_log_odds",
+    "pooled_means",
+    "pooled_shares",
     "product",
     "rectified_draws",
     "rectified_means",

@@ -1,6 +1,7 @@
 """The parts of a trained run on rows, and the passes through them that its answers are made of."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -85,7 +86,13 @@ class Parts(Trained):
     @property
     def query_settings(self) -> DataSettings:
         """For new rows, which may lack the target: its position would then name an input."""
-        return for_new_rows(self.data_settings, self.target)
+        settings = for_new_rows(self.data_settings, self.target)
+        if len(shape := settings.image_shape or []) == 2:
+            # New images take the colours of the training ones.
+            settings = settings.model_copy(
+                update={"image_shape": [*shape, self.encoder.size // math.prod(shape)]}
+            )
+        return settings
 
     def _is_series(self, data: Any) -> bool:
         if not (self.config["data"].get("window") and isinstance(data, pd.DataFrame | pd.Series)):

@@ -12,6 +12,7 @@ from dbn.data import Encoder
 from dbn.data.cells import is_number, listed
 from dbn.data.encoders.array import ArrayEncoder
 from dbn.data.encoders.columns import Column
+from dbn.data.encoders.planes import PlanesEncoder
 from dbn.data.encoders.ranges import units_of
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.encoders.table import TableEncoder
@@ -120,8 +121,8 @@ def torch_encoder(encoder: Encoder) -> tuple[Encode, list[dict[str, Any]]]:
         return _of_table(encoder), [_described(column) for column in encoder.columns]
     if type(encoder) is SequenceEncoder:
         return _of_sites(len(encoder.symbols)), [_described(column) for column in encoder.columns]
-    if type(encoder) is ArrayEncoder:
-        return _of_array(encoder), [
-            {"name": name, "kind": encoder.family, "used": True} for name in encoder.names
-        ]
+    if type(encoder) in (ArrayEncoder, PlanesEncoder) and isinstance(encoder, ArrayEncoder):
+        plain, order = _of_array(encoder), getattr(encoder, "order", None)
+        columns = [{"name": name, "kind": encoder.family, "used": True} for name in encoder.spans]
+        return plain if order is None else lambda inputs: plain(inputs).index_select(1, order), columns
     raise DBNError(f"This model cannot be exported: ONNX has no form of its {encoder.stored_as} encoder.")

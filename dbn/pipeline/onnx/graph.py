@@ -41,6 +41,8 @@ class Answer(nn.Module):
             self.output, network = "features", fitted.autoencoder.encoder if fitted.autoencoder else None
         # In double precision, as `Network.predict` has it.
         self.network = network and copy.deepcopy(network).cpu().double()
+        if self.network:
+            self.network.layers[: len(self.network.geometries)].float()
         self.encode, self.columns = torch_encoder(encoder := fitted.encoder)
         if fitted.config["data"]["binarize"] == "threshold":
             self.encode = binarized(Rows(0, encoder.size, self.encode, has_gaps=True), encoder, None).take

@@ -35,7 +35,8 @@ class Finetune(FinetuneSettings, RowsStage):
         settings = self if fitted.is_generative else self.model_copy(update={"pretrained": False})
         calibrates = self.intervals and fitted.classes is None
         # An inherited network may have learned these training rows, so no twin of it can hold them out.
-        recording = Recording() if calibrates and fitted.network is None else None
+        # Twins run as one batched product, which filters are not.
+        recording = Recording() if calibrates and not (fitted.network or fitted.model.geometries[0]) else None
         heard = replace(session, callbacks=[recording, *session.callbacks]) if recording else session
         networks = finetune(fitted.model, task.data, fitted.target, settings, heard, fitted.network)
         fitted.network, fitted.scratch_network, fitted.intervals = *networks, None

@@ -14,6 +14,7 @@ from dbn.models import DBM, DBN, RBM
 from dbn.models.network import Network
 from dbn.pipeline.config.schema import Config
 from dbn.pipeline.fitted.rows import Fitted
+from dbn.training.generative.architecture import Layer
 from dbn.units import Units
 
 
@@ -91,6 +92,12 @@ def _top_without_labels(net: DBN) -> RBM:
     return rbm
 
 
+def layers_of(source: DBN | DBM) -> list[Layer]:
+    if isinstance(source, DBM):
+        return [Layer(units, {}) for units in source.layer_units[1:]]
+    return [Layer(part.hidden_units, part.geometry) for part in (*source.directed, source.top)]
+
+
 def inherit_stack(source: DBN, rbms: list[RBM], same_labels: bool) -> int:
     """Replace the lowest `rbms` by copies of the source's that have their shape. Returns how many."""
     offered = source.to_rbms()
@@ -120,7 +127,7 @@ def keep_untied(net: DBN, source: DBN, kept: int) -> None:
 def rbm_to_grow(source: DBN, hidden: Sequence[Units], stages: Sequence[str]) -> RBM:
     """The source's only RBM, as the lowest layer of a DBM with these hidden layers."""
     own = source.top.hidden_units
-    if source.layers or source.classes or own.name != "bernoulli":
+    if source.layers or source.classes or own.name != "bernoulli" or source.top.geometry:
         raise DBNError(
             "model.start_from cannot be composed into a DBM, which grows only from a single RBM with "
             "bernoulli hidden units and no label units. Remove model.start_from, and pretrain in this run."

@@ -1,7 +1,6 @@
 """The sections of a report that describe the fitted model as a whole, whichever stages made it."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +8,14 @@ import numpy as np
 import pandas as pd
 from torch import Generator, Tensor
 
+from dbn.couplings import Coupling, Dense
 from dbn.data import Dataset, Splits
 from dbn.data.batches import TrainingData
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.inference.checks.diagnostics import diagnose
 from dbn.inference.checks.moments import affordable_samples
 from dbn.inference.inputs import at_most
+from dbn.models.filters import Filters
 from dbn.pipeline.config.stage import Section
 from dbn.pipeline.fitted.couplings import is_single_rbm
 from dbn.pipeline.fitted.rows import Fitted
@@ -25,6 +26,7 @@ from dbn.report import sequences
 from dbn.report.blocks import Block, Table
 from dbn.report.display import Display
 from dbn.report.features import associated_inputs, explained_images, explained_rows, filters, reconstructions
+from dbn.report.filters import filter_pictures
 from dbn.report.learning import diagnostics
 from dbn.report.page import Page
 from dbn.report.predictions import Predictions, predictions
@@ -61,9 +63,10 @@ class Overview:
 
     def page(self) -> Page:
         fitted, blocks = self.fitted, [("Predictions", block) for block in self._predictions()]
-        layers = [str(units) for units in fitted.model.layer_units]
-        page = Page(self._kind(), layers, fitted.encoder.notices, blocks)
-        if self.display.is_image:
+        page = Page(self._kind(), fitted.model.layer_names, fitted.encoder.notices, blocks)
+        if fitted.model.geometries[0]:
+            blocks += [("Features", one) for one in filter_pictures(self._couplings(), self.display.signs)]
+        elif self.display.is_image:
             blocks.append(("Features", filters(self.display, self._first_weights())))
         if fitted.is_generative:
             is_aligned = isinstance(fitted.encoder, SequenceEncoder)
@@ -106,10 +109,15 @@ class Overview:
         plain = [target.decode(one) if target.classes is None else one.argmax(1).numpy() for one in outputs]
         yield from predictions(Predictions(split, names, *plain))
 
-    def _first_weights(self) -> Tensor:
+    def _layers(self) -> list[Any]:
         fitted, network = self.fitted, self.fitted.network
-        layers = network.linears if network and not fitted.is_generative else fitted.model.unrolled()
-        return layers[0].weight[:, : fitted.encoder.size]
+        return network.linears[:-1] if network and not fitted.is_generative else fitted.model.unrolled()
+
+    def _first_weights(self) -> Tensor:
+        return self._layers()[0].weight[:, : self.fitted.encoder.size]
+
+    def _couplings(self) -> list[Coupling]:
+        return [one.coupling() if isinstance(one, Filters) else Dense(one.weight.T) for one in self._layers()]
 
     def _family(self, encoder: Any) -> Iterator[Section]:
         fitted, samples = self.fitted, self.samples
@@ -133,13 +141,17 @@ class Overview:
         places = subsample(len(self.splits.train), most)
         chosen, draws = self.splits.train.subset(places), self._free_samples(most)
         rows = fitted.rows_of(chosen).tensor()
+        explained: Iterable[Block]
         if display.is_image:
             yield "Samples", moving_chains(display, model, self._stream("chain"))
             name = "validation" if self.splits.valid else "training"
             dataset = self.splits.valid or self.splits.train
             few = fitted.rows_of(dataset.subset(subsample(len(dataset), ACROSS))).tensor()
             yield "Features", reconstructions(display, model, fitted.autoencoder, few, name)
-            explained = explained_images(display, model, self._first_weights(), rows)
+            # A unit of a feature map is its filter at one place, which tells nothing new.
+            explained = (
+                () if model.geometries[0] else explained_images(display, model, self._first_weights(), rows)
+            )
         else:
             if self.samples is None:
                 yield "Samples", drawn(display, draws, None)
@@ -160,6 +172,6 @@ class Overview:
         are_free_states = not (fitted.model.classes or self.display.is_image)
         if samples and is_tempered and are_free_states and len(samples[0]) >= _FEWEST_SAMPLES:
             return at_most(samples[0], most)
-        weights = math.prod(fitted.model.undirected().coupling.shape)
+        weights = fitted.model.undirected().coupling.products
         products = min(max(_PRODUCTS_A_WEIGHT * weights, _LEAST_PRODUCTS), _MOST_PRODUCTS)
         return affordable_samples(fitted.model, products, most, self._stream("samples"))

@@ -3,12 +3,12 @@
 import copy
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, ClassVar, cast
 
 import torch
 
 from dbn.data import Encoder, Splits, TargetEncoder, encoder_from_dict, fit_encoder, fit_target, load_splits
+from dbn.data.encoders.fitting import fit_planes
 from dbn.devices import check_memory
 from dbn.errors import DBNError
 from dbn.models import DBN, RBM, Generative
@@ -25,10 +25,10 @@ from dbn.registry import Registry, register
 from dbn.report.display import Display
 from dbn.report.page import Page
 from dbn.storage.migrations import fingerprint_of_rows
-from dbn.training.generative.architecture import ModelSettings, build_stack
+from dbn.training.generative.architecture import ModelSettings, build_stack, weight_count
 from dbn.training.generative.greedy import start_stack
 from dbn.training.generative.joint import grow, start_at_marginals, untrained_dbm
-from dbn.units import Units, build_units
+from dbn.units import build_units
 
 GENERATIVE_STAGES = {"pretrain", "updown", "dbm"}
 _MOST_COLUMNS_SHOWN = 40
@@ -85,7 +85,7 @@ class RowsTask(Task):
         self.kept = 0
         """How many of the stack's RBMs come from another run."""
         self.samples: Samples | None = None
-        model = self._first_model(build_units(encoder.units), target)
+        model = self._first_model(encoder, target)
         self.fitted = Fitted(model, encoder, target, start is not None, network, config=config.to_dict())
         self.fitted.intervals = copy.deepcopy(start.intervals) if network else None
         if start and config.model.table and GENERATIVE_STAGES.isdisjoint(config.stage_names):
@@ -100,6 +100,10 @@ class RowsTask(Task):
         if self.start:
             return self.start.encoder
         inputs, visible = self.splits.train.inputs, self.config.model.visible
+        if kernel := self.config.model.first_kernel:
+            return fit_planes(
+                inputs, visible, self.config.data, isinstance(kernel, list) and len(kernel) == 1
+            )
         version = self.session.format_version
         return fit_encoder(inputs, visible=visible, settings=self.config.data, format_version=version)
 
@@ -109,13 +113,18 @@ class RowsTask(Task):
     def resumable(self) -> dict[str, Any]:
         return super().resumable() | {"encoder": self.fitted.encoder.to_dict()}
 
-    def _first_model(self, visible: Units, target: TargetEncoder | None) -> Generative:
+    def _first_model(self, encoder: Encoder, target: TargetEncoder | None) -> Generative:
         settings, names, source = self.config.model, self.config.stage_names, self.start and self.start.model
         generator, place = self.session.shared_generator("weights"), (self.session.device, torch.float32)
-        takes_layers = source and settings.hidden == "auto"
-        hidden = source.layer_units[1:] if takes_layers else settings.hidden_units(visible.size)
-        weights = sum(lower.size * upper.size for lower, upper in pairwise([visible, *hidden]))
-        check_weight_count(weights)
+        visible = build_units(encoder.units)
+        if source and settings.hidden == "auto":
+            layers = inheritance.layers_of(source)
+        else:
+            layers = settings.layers(getattr(encoder, "planes", [visible.size]))
+        hidden = [layer.units for layer in layers]
+        if layers[0].geometry and (dense := {"dbm", "autoencoder"} & set(names)):
+            raise DBNError(f"The {min(dense)} stage needs dense layers, but model.hidden has filters.")
+        check_weight_count(weights := weight_count(visible, layers))
         check_memory(_BYTES_A_WEIGHT * weights, self.session.device, "Training the layers of model.hidden")
         both_have_labels = bool(source and source.classes and self.classes)
         same_labels = both_have_labels and inheritance.is_same_target(self.start.target, target)
@@ -125,7 +134,7 @@ class RowsTask(Task):
         if dbm and source:
             grow(dbm, inheritance.rbm_to_grow(source, hidden, names).to(*place), self.data.train)
             return dbm
-        self.stack = [rbm.to(*place) for rbm in build_stack(visible, hidden, self.classes, generator)]
+        self.stack = [rbm.to(*place) for rbm in build_stack(visible, layers, self.classes, generator)]
         if source:
             self.kept = inheritance.inherit_stack(source, self.stack, same_labels)
             if self.kept < len(self.stack) and names[0] != "pretrain":
@@ -151,7 +160,7 @@ class RowsTask(Task):
         encoder, model = self.fitted.encoder, self.fitted.model
         labels = f", with {model.classes} label units" if model.classes else ""
         columns = encoder.describe().to_string(index=False, max_rows=_MOST_COLUMNS_SHOWN)
-        layers = f"{type(model).__name__}: {' -> '.join(map(str, model.layer_units))}{labels}."
+        layers = f"{type(model).__name__}: {' -> '.join(model.layer_names)}{labels}."
         return "\n".join([columns, *(f"note: {notice}" for notice in encoder.notices), layers])
 
     @cached_property

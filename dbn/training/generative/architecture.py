@@ -1,15 +1,19 @@
 """The `model` settings, and the untrained stack that they describe."""
 
 import copy
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 from torch import Generator
 
+from dbn.couplings.convolution import map_sides
 from dbn.errors import DBNError
 from dbn.models import RBM
 from dbn.models.checks import check_weight_count
+from dbn.models.rbm import filter_layer
 from dbn.registry import FAMILIES
 from dbn.settings import Auto, Count, Settings
 from dbn.units import Categorical, Units, build_units, join
@@ -20,8 +24,14 @@ MAX_LAYERS = 32
 class HiddenLayer(Settings):
     model_config = ConfigDict(extra="allow")
 
-    size: Count
-    """The number of units."""
+    size: Count | None = None
+    """The number of units in a dense layer."""
+    filters: Count | None = None
+    """In place of `size`: the number of feature maps in a [convolutional layer](images.md)."""
+    kernel: Count | Annotated[list[Count], Field(min_length=1, max_length=2)] | None = None
+    """With `filters`: the side of a filter, or [height, width]. A list of one, as in [9], is for signals."""
+    pool: Count | None = None
+    """With `filters`: the side of the blocks that are pooled. By default there is no pooling."""
     units: Annotated[str, FAMILIES.names_or()] = "bernoulli"
     """The [unit family](learning.md#units)."""
     trials: Count | None = None
@@ -34,7 +44,18 @@ class HiddenLayer(Settings):
         # Plain settings refuse any key, in the way that earns a suggestion.
         options = FAMILIES.find(self.units).option_names()
         Settings.model_validate({key: 0 for key in self.model_extra or () if key not in options})
+        if self.filters is None and (self.size is None or self.kernel or self.pool):
+            raise ValueError("should have a `size`, or else `filters` and a `kernel`")
+        if self.filters and (self.size or not self.kernel or self.units != "bernoulli"):
+            raise ValueError("has `filters`, so it needs a `kernel`, and takes no `size` or `units`")
         return self
+
+
+class Layer(NamedTuple):
+    """A hidden layer, with the geometry of its filters if it has any."""
+
+    units: Units
+    geometry: dict[str, Any]
 
 
 class ModelSettings(Settings):
@@ -57,23 +78,45 @@ class ModelSettings(Settings):
     def _one_layer_needs_no_list(cls, hidden: Any) -> Any:
         return [hidden] if isinstance(hidden, int | dict) else hidden
 
-    def hidden_units(self, n_visible: int) -> list[Units]:
-        layers = [min(512, max(128, 4 * n_visible))] if self.hidden == "auto" else self.hidden
-        units = []
-        for number, layer in enumerate(layers):
+    @property
+    def first_kernel(self) -> int | list[int] | None:
+        return getattr(self.hidden[0], "kernel", None)
+
+    def layers(self, shape: Sequence[int]) -> list[Layer]:
+        """For inputs of this shape: (columns,), or (channels, *sides)."""
+        given = [min(512, max(128, 4 * math.prod(shape)))] if self.hidden == "auto" else self.hidden
+        layers: list[Layer] = []
+        for number, layer in enumerate(given):
             own = HiddenLayer(size=layer) if isinstance(layer, int) else layer
             try:
-                units.append(build_units(own.model_dump(exclude_none=True)))
+                if own.filters is None:
+                    layers.append(Layer(build_units(own.model_dump(exclude_none=True)), {}))
+                    shape = [layers[-1].units.size]
+                    continue
+                if number and len(shape) == 1:
+                    raise DBNError(
+                        f"Filters cannot stand on a dense layer of {shape[0]} units. Put them first."
+                    )
+                layers.append(Layer(*filter_layer(shape, own.filters, own.kernel, pool := own.pool or 1)))
+                sides = map_sides(shape, layers[-1].geometry["kernel"])
+                shape = [own.filters, *(-(-side // pool) for side in sides)]
             except DBNError as error:
                 raise DBNError(f"model.hidden.{number}: {error}") from error
-        return units
+        return layers
 
 
-def build_stack(visible: Units, hidden: list[Units], classes: int, generator: Generator | None) -> list[RBM]:
+def weight_count(visible: Units, layers: Sequence[Layer]) -> int:
+    """That of the dense layers, beside which filters have few."""
+    inputs = [visible, *(layer.units.output for layer in layers)]
+    return sum(low.size * high.size for low, (high, own) in zip(inputs, layers, strict=False) if not own)
+
+
+def build_stack(
+    visible: Units, layers: Sequence[Layer], classes: int, generator: Generator | None
+) -> list[RBM]:
     """Untrained RBMs, bottom first. The top one has `classes` label units, if that is not 0."""
-    inputs = [visible, *copy.deepcopy(hidden[:-1])]
+    inputs = [visible, *copy.deepcopy([layer.units.output for layer in layers[:-1]])]
     if classes:
         inputs[-1] = join([inputs[-1], Categorical(classes)])
-    pairs = list(zip(inputs, hidden, strict=True))
-    check_weight_count(sum(lower.size * upper.size for lower, upper in pairs))
-    return [RBM(low.size, high.size, visible=low, hidden=high, generator=generator) for low, high in pairs]
+    check_weight_count(weight_count(visible, layers))
+    return [RBM.between(lower, *layer, generator) for lower, layer in zip(inputs, layers, strict=True)]

@@ -15,6 +15,8 @@ from dbn.data import Rows
 from dbn.data.batches import Examples, TrainingData
 from dbn.errors import DBNError
 from dbn.models import RBM
+from dbn.registry import METHODS
+from dbn.samplers import Sampler
 from dbn.training.callbacks import NOTHING
 from dbn.training.generative.architecture import MAX_LAYERS
 from dbn.training.generative.low_rank import has_far_groups, start_low_rank
@@ -27,6 +29,8 @@ from dbn.training.loop import train
 from dbn.training.plan import START_ROWS, Plan, or_auto
 from dbn.training.session import Session
 from dbn.training.settings import LayerSettings
+
+_MAP_ACTIVITY = 0.02
 
 
 class PretrainSettings(LayerSettings):
@@ -46,8 +50,10 @@ def _layer_plan(rbm: RBM, settings: LayerSettings, examples: Examples) -> Plan:
     has_real = rbm.visible.is_real or rbm.hidden_units.is_real
     # A ladder is slow to notice that modes have changed weight, and a high rate makes them swing.
     highest_rate = 0.005 if settings.method == "tempering" and not has_real else 0.02
-    rate = min(highest_rate, 0.1 / math.sqrt(rbm.widest))
-    return settings.plan(examples, updates=3000, adam_rate=rate, momentum_rate=0.001 if has_real else 0.02)
+    rate = min(highest_rate, 0.1 / math.sqrt(rbm.fan))
+    # The gradient of a shared weight is a sum over its uses.
+    plain = (0.001 if has_real else 0.02) / rbm.coupling().uses
+    return settings.plan(examples, updates=3000, adam_rate=rate, momentum_rate=plain)
 
 
 def _roles(depth: int, examples: Examples, classes: int, for_dbm: bool) -> list[LayerRole]:
@@ -86,7 +92,7 @@ def _double(learner: Contrastive, index: int, depth: int) -> None:
 
 def _handed_up(rbm: RBM, gain: float, noise: Generator | None, rows: Rows) -> Rows:
     """What the next layer learns from: features, or with `noise` fresh samples of the hidden states."""
-    units, pair = rbm.hidden_units, rbm.layer_pair()
+    units, pair = rbm.hidden_units.output, rbm.layer_pair()
     if gain != 1:
         pair = replace(pair, standard=replace(pair.standard, coupling=Amplified(rbm.coupling(), gain)))
 
@@ -147,8 +153,16 @@ def _started(
 ) -> tuple[Any, Plan]:
     """Show the RBM the moments of its data. Returns its learner and its plan."""
     sample, is_new, plan = examples.sample(START_ROWS), rbm.is_untouched, _layer_plan(rbm, settings, examples)
-    if not rbm.visible.has_seen_data:
-        (rbm.start_from if is_new else rbm.visible.remember)(sample.visible, sample.weight)
+    resting_field = 0.0
+    if rbm.geometry:
+        # Maps have far more units than their input, so unless they are sparse they learn to copy pixels.
+        resting_field = math.log(target := settings.sparsity_target or _MAP_ACTIVITY)
+        if settings.method == "auto" or issubclass(METHODS.find(settings.method), Sampler):
+            settings = settings.model_copy(update={"sparsity_target": target})
+    if is_new:
+        rbm.start_from(sample.visible, sample.weight, resting_field)
+    elif not rbm.visible.has_seen_data:
+        rbm.visible.remember(sample.visible, sample.weight)
     grey = is_grey(rbm.visible.units, sample.visible)
     role = replace(role, is_grey=grey, is_new=is_new, batch_size=plan.batch_size, ranks=session.ranks)
     # A run of format 1 goes on with the chains that it has.

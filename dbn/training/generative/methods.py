@@ -13,7 +13,7 @@ from dbn.training.settings import LayerSettings
 
 
 def _automatic(rbm: RBM, role: LayerRole) -> str:
-    if role.for_dbm or rbm.visible.units.has_lengths:
+    if role.for_dbm or rbm.visible.units.has_lengths or rbm.geometry:
         return "cd"
     if rbm.hidden_units.is_real:
         # With real units on both sides the mass can drift far from the data, where CD never looks.

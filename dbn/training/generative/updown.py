@@ -42,7 +42,8 @@ class UpDown(Objective):
         self.top = Contrastive(net.top, settings, top_role, settings.sampler_for(net.top))
         self.top.check()
         self.state, self.chains, self.dreams_means = self.top.state, self.top.chains, role.is_grey
-        self.layers: list[Any] = [(layer.visible, layer.layer_pair().standard) for layer in net.directed]
+        with torch.no_grad():
+            self.layers: list[Any] = [(layer.visible, layer.layer_pair().standard) for layer in net.directed]
         if not any(units.is_real for units in net.layer_units):
             for _, machine in self.layers:
                 machine.coupling.allow_rounding()
@@ -51,6 +52,9 @@ class UpDown(Objective):
         values, self.top.progress = batch.values, self.progress
         gaps = values.isnan() if batch.has_gaps and self.layers else None
         values = values if gaps is None else self.model.fill(values)
+        for layer, (_, machine) in zip(self.model.directed, self.layers, strict=True):
+            if machine.coupling.uses > 1:
+                machine.hidden_bias.copy_(machine.coupling.spread(layer.recognition_bias))
         # A lesson is a coupling, its bias, its inputs and its errors. All are worked out before any update.
         lessons: list[tuple[Coupling, Tensor, Tensor, Tensor]] = []
         for layer, machine in self.layers:
@@ -70,12 +74,13 @@ class UpDown(Objective):
             error = values - machine.hidden_mean(standard)
             # A chain that starts at a row stands for as many dreams as that row's weight.
             error = error if self.top.sampler.is_persistent else batch.weighted(error)
-            lessons.append((machine.coupling.recognition, machine.hidden_bias, standard, error))
+            bias = self.model.layers[index].recognition_bias
+            lessons.append((machine.coupling.recognition, bias, standard, error))
             values = layer.restore(standard)
 
         for coupling, bias, inputs, error in lessons:
             optimizer.ascend_coupling(coupling, [kernels.Outer(inputs, error, 1 / len(inputs))])
-            optimizer.ascend(bias, error.mean(0))
+            optimizer.ascend(bias, coupling.gathered(error.mean(0)))
 
     def repeats(self, batch: Batch) -> Hashable:
         self.top.progress = self.progress
@@ -89,8 +94,9 @@ class UpDown(Objective):
 def up_down(net: DBN, data: TrainingData, settings: UpDownSettings, session: Session) -> None:
     """Tune the whole network in place."""
     examples = data.train.for_labels(net.classes)
-    rate = min(0.003, 0.02 / math.sqrt(net.widest))
+    rate = min(0.003, 0.02 / math.sqrt(net.fan))
     plain = 0.0005 if any(units.is_real for units in net.layer_units) else 0.005
+    plain /= max(coupling.uses for coupling in net.couplings())
     plan = settings.plan(examples, updates=2000, adam_rate=rate, momentum_rate=plain, epoch_range=(5, 300))
     grey = is_grey(net.layer_units[0], examples.inputs.sample(1000))
     role = LayerRole(net.classes, is_grey=grey, batch_size=plan.batch_size, ranks=session.ranks)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dbn import kernels
 from dbn.couplings import Coupling
+from dbn.couplings.base import evened
 from dbn.training.optimizer import NO_L1, L1Decay, Optimizer
 
 OFFSET_RATE = 0.01
@@ -42,7 +43,7 @@ def ascend_likelihood(
 
     `sparsity` is a target for the mean of each unit in the last layer, and the cost of missing it.
     """
-    sizes = [len(bias) for bias in biases]
+    sizes = [states.shape[1] for states in data.layers]
     means = torch.cat([states.mean(0) for states in (*data.weighted, *chains.weighted)])
     data_mean, chain_mean = optimizer.ranks.average(means).chunk(2)
     difference = data_mean - chain_mean
@@ -51,7 +52,8 @@ def ascend_likelihood(
     data_means, differences = data_mean.split(sizes), difference.split(sizes)
     centres = []
     if offsets is not None:
-        for layer, mean in enumerate(data_means):
+        # A bias that a whole map shares can only make up for an offset that is the same everywhere.
+        for layer, mean in enumerate([evened(data_means[0], couplings[0].channels), *data_means[1:]]):
             if f"offset{layer}" not in offsets:
                 offsets[f"offset{layer}"] = mean.clone()
             centres.append(offsets[f"offset{layer}"].lerp_(mean, OFFSET_RATE))
@@ -68,8 +70,9 @@ def ascend_likelihood(
         pair = (centres[layer], centres[above]) if centres else None
         if shifts := optimizer.ascend_coupling(coupling, terms, pair, l1):
             biases[layer].sub_(shifts[0])
-            biases[above].sub_(shifts[1])
+            biases[above].sub_(coupling.gathered(shifts[1]), alpha=1 / coupling.uses)
     if sparsity:
         differences[-1].add_(sparsity[0] - data_means[-1], alpha=sparsity[1])
-    for bias, difference in zip(biases, differences, strict=True):
+    gathered = (one.gathered(own) for one, own in zip(couplings, differences[1:], strict=True))
+    for bias, difference in zip(biases, [differences[0], *gathered], strict=True):
         optimizer.ascend(bias, difference, is_averaged=True)

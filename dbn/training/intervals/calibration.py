@@ -46,6 +46,8 @@ def _folds(rows: int, wanted: int, in_order: bool, session: Session) -> Tensor:
 def _usable_clues(network: Network) -> Tensor:
     """Of a wide row, only the values that the network heeds most."""
     first, others = network.linears[0].weight, network.linears[-1].out_features + 1
+    if network.geometries:  # Filters heed every place alike.
+        return torch.arange(others)
     heeded = first[:, : network.n_inputs].norm(dim=0).cpu().argsort(descending=True, stable=True)
     return torch.cat([torch.arange(others), others + heeded[:_MOST_COLUMNS]])
 

@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn import kernels
+from dbn.couplings.base import evened
 from dbn.data.batches import Batch
 from dbn.models import Bipartite
 from dbn.registry import METHODS
@@ -69,13 +70,15 @@ class Contrastive(Learner):
                 coupling.allow_rounding()
 
     def objection(self) -> str | None:
+        if self.model.geometries[0] and self.name in ("trajectory", "stacked"):
+            return "it has filters; use cd, pcd or tempering"
         has_moving_units = self.families.has_parameters and self.keeps_trajectory
         return "its units learn parameters of their own; use pcd or tempering" if has_moving_units else None
 
     def bind(self) -> None:
         """Take hold of the model's parameters."""
         self.machine = machine = self.model.bipartite()
-        self.couplings, self.biases = [machine.coupling], [machine.visible_bias, machine.hidden_bias]
+        self.couplings, self.biases = [machine.coupling], [machine.visible_bias, self.model.hidden_bias]
 
     def current(self) -> Bipartite:
         """The model for the sampler. Plain Gibbs chains need no base, which takes time to work out."""
@@ -161,6 +164,8 @@ class Contrastive(Learner):
 
     def step(self, batch: Batch, optimizer: Optimizer, generator: Generator) -> Tensor:
         """Make one update, and return the chains' visible states as standard values."""
+        if self.couplings[0].uses > 1:
+            self.bind()  # The machine has a copy of the bias for each unit.
         if self.may_fuse and self._has_costly_gaps(batch):
             batch = Batch(self.model.visible.restore(self.completed(batch, generator)), weight=batch.weight)
         own = [optimizer.weight_rule.rate], [self.progress]
@@ -206,7 +211,7 @@ class Contrastive(Learner):
         return 0 if states is None else count
 
     def _has_costly_gaps(self, batch: Batch) -> bool:
-        is_costly = self.has_motifs or self.machine.weight.numel() > _GAP_WEIGHTS
+        is_costly = self.has_motifs or self.machine.coupling.products > _GAP_WEIGHTS
         return is_costly and (batch.has_gaps or batch.has_unlabelled)
 
     def _run_fused(
@@ -241,7 +246,7 @@ class Contrastive(Learner):
             # The gradient needs the spread of a missing value, which a DBM's mean field lacks.
             visible = torch.where(visible.isnan(), self.model.visible.units.sample(field, generator), visible)
         slope = energy_slope(self.model.visible.units, visible)
-        return batch.weighted(visible * (slope - field) - 1).mean(0)
+        return evened(batch.weighted(visible * (slope - field) - 1).mean(0), self.model.visible.channels)
 
     def _fuse(self, rows: Tensor, optimizer: Optimizer) -> kernels.ContrastiveStep | None:
         """The same update in fewer calls, once the first has made the chains and the offsets."""

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dbn import kernels
+from dbn.couplings.base import evened
+from dbn.models.filters import Filters
 from dbn.models.network import Network, Product, plain_product
 
 _LEAST_SPREAD = 0.1
@@ -30,6 +32,8 @@ class CentredNetwork(nn.Module):
         super().__init__()
         self.network, self.hidden_units, self.noise = network, network.hidden_units, noise
         self.centres = [inputs.mean(0) for inputs in network.layer_inputs(sample)]
+        for index, geometry in enumerate(network.geometries):
+            self.centres[index] = evened(self.centres[index], geometry["inputs"][0])
         spreads = sample[:, : network.n_inputs].std(0, correction=0)
         widest, whole = (max(spread.item(), _LEAST_SPREAD) for spread in (spreads.max(), spreads.norm()))
         self.gain = max(1 / min(widest, 1), math.sqrt(least_variance) / whole)
@@ -39,7 +43,10 @@ class CentredNetwork(nn.Module):
     @torch.no_grad()
     def _shift_biases(self, sign: int) -> None:
         for layer, centre in zip(self.network.linears, self.centres, strict=True):
-            layer.bias.addmv_(layer.weight, centre, alpha=sign)
+            if isinstance(layer, Filters):
+                layer.bias.add_(layer.response(centre), alpha=sign)
+            else:
+                layer.bias.addmv_(layer.weight, centre, alpha=sign)
 
     def release(self) -> None:
         """Make the network compute by itself what this one does."""

@@ -13,8 +13,10 @@ from dbn.units import Bernoulli
 def fused_step(
     model: Any, matrices: dict[nn.Linear, Any], optimizer: Optimizer
 ) -> kernels.NetworkStep | None:
-    """For sigmoid layers with no noise, feedback or frozen part. `matrices` has those already prepared."""
-    if type(model) is not CentredNetwork or any(model.noise) or any(model.network.feedback):
+    """For dense sigmoid layers with no noise, feedback or frozen part. Some `matrices` are prepared."""
+    if type(model) is not CentredNetwork or any(model.noise):
+        return None
+    if any(model.network.feedback) or model.network.geometries:
         return None
     is_free = all(parameter.requires_grad for parameter in model.parameters())
     is_sigmoid = all(type(units) is Bernoulli for units in model.hidden_units)

@@ -43,10 +43,10 @@ def _redraw(layer: nn.Linear, inputs: Tensor, idle: Tensor, spread: float, gener
 
 @torch.no_grad()
 def renew(network: Network, sample: Tensor, frozen_layers: int, generator: Generator) -> list[float]:
-    """The share of each hidden layer that got new weights. One with enough at work is left alone."""
+    """The share of each hidden layer that got new weights. Filters stay, as do layers with enough at work."""
     tolerated = 0.25 if network.n_inputs < MANY_INPUTS else 0.75
     shares = [0.0] * len(network.hidden_units)
-    for index in range(frozen_layers, len(shares)):
+    for index in range(max(frozen_layers, len(network.geometries)), len(shares)):
         units, inputs = network.hidden_units[index], network.layer_inputs(sample)[index]
         layer, above = network.linears[index : index + 2]
         features = units.feature(fields := layer(inputs))

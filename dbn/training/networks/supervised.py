@@ -228,7 +228,7 @@ def _prepared(network: Network, generative: Generative, rows: Rows) -> Rows:
 def _from_scratch(generative: Generative, outputs: int, session: Session) -> Network:
     """It has no feedback, which would bring in what a DBM has learned."""
     visible, *hidden = generative.layer_units
-    network = Network(visible.size, hidden, outputs).to(generative.reference)
+    network = Network(visible.size, hidden, outputs, (), generative.geometries).to(generative.reference)
     network.randomize(session.shared_generator("weights"))
     return network
 
@@ -292,7 +292,8 @@ def finetune(
             # Pretraining idles where inputs are independent, and then none can stand in for another.
             selection = shares[0] if is_pretrained and is_narrow else 0.0
         own = data.map_inputs(partial(_prepared, network, generative))
-        rate = min(0.01, 0.12 / math.sqrt(max(max(layer.weight.shape) for layer in network.linears)))
+        fan = max(max(len(layer.weight), layer.weight[0].numel()) for layer in network.linears)
+        rate = min(0.01, 0.12 / math.sqrt(fan))
         prior = 10 * PRIOR if weights is None else PRIOR
         plan = settings.plan(own.train, updates=4000, adam_rate=rate, momentum_rate=0.02, prior=prior)
         warmup = replace(plan, epochs=settings.warmup_epochs, schedule="constant", patience=None)

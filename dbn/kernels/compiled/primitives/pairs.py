@@ -15,9 +15,9 @@ from dbn.kernels.compiled.primitives.vector import (
     FEATURES,
     FLOATS,
     I32,
-    I64,
     INTS,
     WIDTH,
+    bits_of,
     call,
     inlined,
     instruction,
@@ -65,7 +65,7 @@ def pair_along(builder: Any, first: Any, second: Any) -> Any:
 @instruction(types.int64, vector)
 def occupied(builder: Any, values: Any) -> Any:
     """The lanes with any bit set. A pair may look like a denormal float32, which may compare equal to 0."""
-    return builder.bitcast(builder.icmp_unsigned("!=", builder.bitcast(values, INTS), INTS(None)), I64)
+    return bits_of(builder, builder.icmp_unsigned("!=", builder.bitcast(values, INTS), INTS(None)))
 
 
 @instruction(vector, vector, vector, vector)

@@ -73,6 +73,23 @@ def splat(builder: Any, scalar: Any, lanes: int = WIDTH) -> Any:
     return shuffle(builder, single, single, [0] * lanes)
 
 
+def bits_of(builder: Any, flags: Any) -> Any:
+    """One bit for each lane of a comparison."""
+    if HAS_WIDE_REGISTERS or not HAS_AVX2:
+        return builder.bitcast(flags, I64)
+    # Left to itself, LLVM often takes the lanes out one at a time.
+    signs, bits = builder.bitcast(builder.sext(flags, INTS), FLOATS), I64(0)
+    for start in range(0, WIDTH, 8):
+        own = call(
+            builder,
+            "llvm.x86.avx.movmsk.ps.256",
+            I32,
+            shuffle(builder, signs, signs, range(start, start + 8)),
+        )
+        bits = builder.or_(bits, builder.shl(builder.zext(own, I64), I64(start)))
+    return bits
+
+
 def _convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
     if wanted is None or given == wanted:
         return value
@@ -127,8 +144,8 @@ _define_operator(operator.add, vector, ir.IRBuilder.fadd)
 _define_operator(operator.sub, vector, ir.IRBuilder.fsub)
 _define_operator(operator.mul, vector, ir.IRBuilder.fmul)
 _define_operator(operator.truediv, vector, ir.IRBuilder.fdiv)
-_define_operator(operator.lt, types.int64, lambda b, x, y: b.bitcast(b.fcmp_ordered("<", x, y), I64))
-_define_operator(operator.ne, types.int64, lambda b, x, y: b.bitcast(b.fcmp_unordered("!=", x, y), I64))
+_define_operator(operator.lt, types.int64, lambda b, x, y: bits_of(b, b.fcmp_ordered("<", x, y)))
+_define_operator(operator.ne, types.int64, lambda b, x, y: bits_of(b, b.fcmp_unordered("!=", x, y)))
 
 
 @instruction(vector, vector)
