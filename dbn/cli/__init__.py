@@ -1,7 +1,7 @@
 """The `dbn` command. It parses, calls and prints; torch is imported only by a command that needs it."""
 
 from dbn.cli.group import main
-from dbn.cli.querying import evaluate, export, impute, predict, sample, score, transform
+from dbn.cli.querying import evaluate, export, forecast, impute, predict, sample, score, transform
 from dbn.cli.recommending import recommend
 from dbn.cli.training import init, recipes, train
 
@@ -10,6 +10,7 @@ for _command in (
     train,
     recipes,
     predict,
+    forecast,
     transform,
     sample,
     impute,

@@ -40,16 +40,20 @@ def open_run(
     data: str | None,
     *,
     takes_ratings: bool = False,
+    takes_series: bool = False,
     gives_rows: bool = False,
     suffix: str = "",
 ) -> Any:
     """The fitted model, once it is sure that `out` replaces neither its files nor any data."""
     from dbn.pipeline.exports import check_destination, protect_inputs
+    from dbn.pipeline.fitted.forecaster import NOT_FOR_SERIES, Forecaster
     from dbn.pipeline.fitted.recommender import NOT_FOR_RATINGS, Recommender
 
     fitted = dbn.load(run, device=device)
     if isinstance(fitted, Recommender) and not takes_ratings:
         raise DBNError(NOT_FOR_RATINGS)
+    if isinstance(fitted, Forecaster) and not takes_series:
+        raise DBNError(NOT_FOR_SERIES)
     if out:
         path = Path(run).expanduser()
         own = [path / "model.safetensors", path / "config.yaml"] if path.is_dir() else [path]
@@ -115,7 +119,7 @@ def score(
         raise DBNError(
             "--mutations writes a row for each mutation, so it cannot go with --keep or --explain."
         )
-    fitted = open_run(run, device, out, data)
+    fitted = open_run(run, device, out, data, takes_series=not mutations)
     if mutations:
         write_values(fitted.score_mutations(data), out)
     else:
@@ -131,7 +135,30 @@ def impute(run: str, data: str, out: Path, device: str, draws: int | None, seed:
     """Fill the missing cells, and leave the others as they are."""
     from dbn.pipeline.exports import export_imputed
 
-    export_imputed(open_run(run, device, out, data, gives_rows=True), data, draws, seed, out)
+    export_imputed(
+        open_run(run, device, out, data, gives_rows=True, takes_series=True), data, draws, seed, out
+    )
+
+
+@_on_data(f"A {_TABLES} table")
+@click.option("--horizon", required=True, type=int, help="The number of steps to forecast.")
+@click.option(
+    "--coverage",
+    type=float,
+    default=0.9,
+    show_default=True,
+    help="The share of true values for the bands to hold.",
+)
+@click.option("--given", metavar="FILE", help="A table of future values that are known, such as a plan.")
+@click.option("--paths", type=int, help="Write this many sampled futures, not their means and bands.")
+@click.option("--seed", type=int, default=0, help="The seed of the paths.")
+def forecast(run: str, data: str, out: Path, device: str, **options: Any) -> None:
+    """Continue each series in DATA, with bands."""
+    from dbn.pipeline.exports import protect_inputs, write_values
+
+    fitted = open_run(run, device, out, data, takes_series=True)
+    protect_inputs(out, [options["given"]])
+    write_values(fitted.forecast(data, **options), out)
 
 
 @click.command()
@@ -175,7 +202,9 @@ def sample(
             "Each --given should be COLUMN=VALUE for another column, such as --given island=Dream, or "
             "--given 12=C for a site of a sequence."
         )
-    export_samples(open_run(run, device, out, None, gives_rows=True), n, label, held, seed, chain, out)
+    export_samples(
+        open_run(run, device, out, None, gives_rows=True, takes_series=True), n, label, held, seed, chain, out
+    )
 
 
 @click.command()

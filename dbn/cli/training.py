@@ -62,6 +62,12 @@ def recipes(name: str | None) -> None:
 @click.option("--user", metavar="COLUMN", help="For a recommender: the column of user ids.")
 @click.option("--item", metavar="COLUMN", help="For a recommender: the column of item ids.")
 @click.option("--rating", metavar="COLUMN", help="For a recommender: the column of ratings, if there is one.")
+@click.option(
+    "--time", multiple=True, metavar="COLUMN", help="For a series: the column of times; repeat it for more."
+)
+@click.option(
+    "--series", metavar="COLUMN", help="For several series in one table: the column of their names."
+)
 @click.option("--window", "size", type=int, help="For a time series: the steps in a window.")
 @click.option("--horizon", type=int, help="The steps from a window's last row to its target.")
 @click.option("--stride", type=int, help="The steps from one window to the next.")
@@ -94,6 +100,8 @@ def init(data: str, overrides: tuple[str, ...], out: Path, overwrite: bool, **op
     if "target" in keys:
         targets = [_name_or_position(name) for name in keys["target"]]
         keys["target"] = targets if len(targets) > 1 else targets[0]
+    if "time" in keys:
+        keys["time"] = list(keys["time"]) if len(keys["time"]) > 1 else keys["time"][0]
     if "weight" in keys:
         keys["weight"] = _name_or_position(keys["weight"])
     click.echo(write_template({"train": data} | keys, parse_overrides(list(overrides)), out, overwrite))

@@ -160,8 +160,22 @@ class DataSettings(Settings):
     image_shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
     """[height, width], with the channels last if there are any, or the [length] of a signal. Image files are
     [resized](images.md#bringing-images) to it, and the columns of a table are arranged in it."""
+    whiten: bool = True
+    """Under filters, [level the contrast](images.md#photographs) of images that have Gaussian units."""
+    time: Column | Annotated[list[Column], Field(min_length=1)] | None = None
+    """The column of times that [orders a series](series.md#bringing-a-series), or a list such as [Date,
+    Time]."""
+    time_format: str | None = None
+    """How the times are written, such as `%d/%m/%Y %H:%M`, for dates that could be read in two ways."""
+    series: Column | None = None
+    """The column that says which series a row belongs to."""
+    split: Literal["auto", "time", "series"] = "auto"
+    """Hold out the end of each series, or whole series. `auto` is the second for 20 or more without times."""
     window: Window | None = None
     """Treat the rows as a time series and train on sliding windows over it."""
+    spectrum: bool | Count = False
+    """Turn each window, or else each row, into its [spectrum](series.md#vibration-and-spectra). A number is
+    the most bands; `true` means 128."""
 
     @model_validator(mode="before")
     @classmethod
@@ -225,10 +239,15 @@ class DataSettings(Settings):
         return [] if self.target is None else self.target if isinstance(self.target, list) else [self.target]
 
     @property
+    def times(self) -> list[str]:
+        return [] if self.time is None else self.time if isinstance(self.time, list) else [self.time]
+
+    @property
     def role_columns(self) -> list[str | int]:
         """The columns that have a role of their own, and so are no inputs."""
         weight = [] if self.weight is None else [self.weight]
-        return [*self.targets, *weight, *(self.ratings.names if self.ratings else [])]
+        series = [] if self.series is None else [self.series]
+        return [*self.targets, *weight, *series, *(self.ratings.names if self.ratings else [])]
 
     def relative_to(self, folder: str | Path) -> "DataSettings":
         """A copy whose paths are absolute, taken from `folder`. Names of data sets stay names."""

@@ -16,7 +16,7 @@ from dbn.data.readers.parsing.archives import SPLIT_WORDS
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.roles import as_labels, positions, take_columns
-from dbn.data.series.windows import windowed
+from dbn.data.series.spectra import windows_and_spectra
 from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
 from dbn.data.shapes import shaped
 from dbn.errors import DBNError, warn
@@ -31,9 +31,10 @@ def read_dataset(source: Any, settings: DataSettings, *, width: int | None = Non
     windows: it tells which columns a file without a header has left out.
     """
     source = source if isinstance(source, str | Path | Files | TextTable) else InMemory.of(source)
-    parts = read_source(source, settings, needs_target=False, width=width)
+    is_known = not (settings.spectrum or settings.times or settings.series)
+    parts = read_source(source, settings, needs_target=False, width=width if is_known else None)
     dataset = parts["test"] if "test" in parts else next(iter(parts.values()))
-    return dataset if settings.window is None else windowed(dataset, settings.window, forecast=True)
+    return windows_and_spectra(dataset, settings, forecast=True)
 
 
 def read_source(
@@ -117,7 +118,7 @@ def _read(source: Source | Path | TextTable, settings: DataSettings, is_new: boo
     # A format that knows lines has turned them already.
     turns = settings.transpose and not (isinstance(content, TextTable) and content.lines)
     if isinstance(content, TextTable):
-        if settings.window and content.blank_lines:
+        if settings.window and content.blank_lines and not settings.times:
             warn(
                 f"{path} has blank rows in line {listed(content.blank_lines)}, and windows join the steps "
                 "around them. If they are missing steps, write NA in their cells."

@@ -12,7 +12,8 @@ from dbn.data.dataset import Dataset
 from dbn.data.encoders.targets import choose_task
 from dbn.data.sequences.alignment import Alignment, is_alignment
 from dbn.data.sequences.similarity import first_twins, neighbour_weights
-from dbn.data.series.windows import overlap, windowed
+from dbn.data.series.spectra import windows_and_spectra
+from dbn.data.series.windows import overlap
 from dbn.data.settings import DataSettings
 from dbn.data.sources import read_source
 from dbn.errors import DBNError
@@ -60,8 +61,7 @@ def split_dataset(dataset: Dataset, settings: DataSettings, *, seed: int) -> Spl
 
 
 def _complete(parts: dict[str, Dataset], settings: DataSettings, seed: int) -> Splits:
-    if settings.window is not None:
-        parts = {role: windowed(series, settings.window) for role, series in parts.items()}
+    parts = {role: windows_and_spectra(part, settings) for role, part in parts.items()}
     for role, part in parts.items():
         if part.weights is not None and not part.weights.all():
             parts[role] = part.subset(part.weights > 0)

@@ -20,7 +20,7 @@ from dbn.data.roles import positions
 from dbn.data.sequences.alignment import FASTA, NAME, column_of
 from dbn.data.series.windows import series_name
 from dbn.data.sources import source_files
-from dbn.errors import DBNError
+from dbn.errors import DBNError, caught_warnings
 from dbn.files import atomically
 from dbn.inference.animation import chain_frames
 from dbn.pipeline.fitted.intervals import predictions_and_bounds
@@ -103,9 +103,9 @@ def _kept(
     settings = fitted.data_settings
     table = read_table(data, settings, as_typed=True)
     table = table.iloc[:, list(dict.fromkeys(positions(table.columns, keep, data, "--keep")))]
-    if settings.window:
-        steps = Dataset(np.arange(len(table)))
-        table = table.iloc[windowed(steps, settings.window, forecast=True).inputs.index]
+    if settings.window and isinstance(fitted, Fitted):
+        with caught_warnings(silent=True):
+            table = table.iloc[fitted.dataset_of(data).inputs.index]
     return table.reset_index(drop=True)
 
 
@@ -180,6 +180,8 @@ def export_intervals(
 
 def export_scores(fitted: Fitted, data: str, odd: int, keep: Sequence[str], path: Path) -> None:
     """With `odd`, also so many columns that make each row odd, each with the value that was expected."""
+    if odd and not isinstance(fitted, Fitted):
+        raise DBNError("--explain is for tables. In a series, compare the row with a forecast of it.")
     if odd and format_of(path) == ".npy":
         raise DBNError(
             f"--explain writes names of columns, which {path.name} cannot hold. Write a .csv file."
@@ -233,13 +235,15 @@ def _imputed(fitted: Fitted, data: str | TextTable, draws: int | None, seed: int
         }
         typed = content.as_typed()
         if settings.window:
-            typed = windowed(Dataset(typed), settings.window, forecast=True).inputs[inputs.columns]
+            typed = windowed(Dataset(typed), settings.window, forecast=True, settings=settings).inputs[
+                inputs.columns
+            ]
         copies = [_as_typed(one, inputs, typed, commas) for one in copies]
     return copies
 
 
 def export_imputed(fitted: Fitted, data: str, draws: int | None, seed: int, path: Path) -> None:
-    if draws is None and format_of(path) in (".csv", ".tsv"):
+    if draws is None and format_of(path) in (".csv", ".tsv") and isinstance(fitted, Fitted):
         pieces = pieces_of(data, fitted.query_settings)
         write_table((_as_table(_imputed(fitted, one, None, seed, path)[0]) for one in pieces), path)
         return
@@ -262,8 +266,20 @@ def export_samples(
     path: Path,
 ) -> None:
     kind, shape = format_of(path), fitted.encoder.image_shape
+    if not isinstance(fitted, Fitted) and (
+        label or given or any(chain[key] for key in chain if key != "steps")
+    ):
+        raise DBNError(
+            "A series run's sample takes only -n, --steps and --seed. To hold values, use forecast."
+        )
     if kind not in (".png", ".gif"):
-        write_values(fitted.sample(n, label=label, given=given, seed=seed, **chain), path)
+        options = {"label": label, "given": given} | chain
+        write_values(
+            fitted.sample(
+                n, seed=seed, **{key: own for key, own in options.items() if own not in (None, {})}
+            ),
+            path,
+        )
         return
     if shape is None:
         raise DBNError(

@@ -13,6 +13,7 @@ from dbn.files import FORMAT_VERSION
 from dbn.kernels import sharing_cores
 from dbn.models.stored import described_by, read_model
 from dbn.modes import plain_modes
+from dbn.pipeline.fitted.forecaster import Forecaster
 from dbn.pipeline.fitted.recommender import Recommender
 from dbn.pipeline.fitted.rows import Fitted
 from dbn.ranks import launched_ranks
@@ -20,13 +21,15 @@ from dbn.training.session import Session
 
 
 @plain_modes()
-def load(path: str | Path, *, device: str = "cpu") -> Fitted | Recommender:
+def load(path: str | Path, *, device: str = "cpu") -> Fitted | Forecaster | Recommender:
     """Open a run folder or a model file. Loading never runs code from the file."""
     (tensors, facts), chosen = read_model(path), choose_device(device)
     if "config" not in facts:
         raise DBNError(f"{path} holds a model without a run. Use dbn.RBM.load, dbn.DBN.load or dbn.DBM.load.")
     with described_by(path):
-        fitted = (Recommender if "ratings" in facts else Fitted).restored(tensors, facts)
+        fitted = (Recommender if "ratings" in facts else Forecaster if "clock" in facts else Fitted).restored(
+            tensors, facts
+        )
     return fitted.to(chosen)
 
 
@@ -40,7 +43,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
-) -> Fitted | Recommender:
+) -> Fitted | Forecaster | Recommender:
     """Run a config, and return the fitted model.
 
     Parameters

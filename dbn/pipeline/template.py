@@ -9,6 +9,7 @@ from typing import Any
 
 from dbn.data import Dataset, DataSettings, Encoder, fit_encoder, fit_target, load_splits
 from dbn.data.cells import listed
+from dbn.data.encoders.planes import layout_of
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.ratings import read_ratings
 from dbn.data.sequences.similarity import neighbour_weights
@@ -16,14 +17,18 @@ from dbn.data.settings import ROLES
 from dbn.errors import DBNError
 from dbn.files import atomically
 from dbn.pipeline.config.overrides import apply_override
+from dbn.pipeline.config.schema import build_config
 from dbn.pipeline.exports import protect_inputs
+from dbn.pipeline.tasks.series import SeriesTask
 from dbn.training.generative.architecture import ModelSettings
+from dbn.training.session import Session
 from dbn.validation import validated
 
 _ROWS_FOR_A_TEST_SPLIT = 200
 _RATINGS_FOR_A_TEST_SPLIT = 1000
 _MOST_COLUMNS_SHOWN = 40
 _USUAL_IDENTITY = 0.9
+_FILTERED_SIDE, _SMALL_MAP = 30, 8
 _FAMILY_WORK = 3.5e9
 """Weights times updates: a few minutes of training."""
 _COMMENTS = {
@@ -44,7 +49,10 @@ def write_template(keys: dict[str, Any], overrides: dict[str, Any], path: Path, 
     protect_inputs(path, settings.locations)
     if path.exists() and not overwrite:
         raise DBNError(f"{path} exists. Choose another name, or add --overwrite.")
-    chosen, rest, summary = _for_ratings(settings) if settings.ratings else _for_rows(settings)
+    is_series = (settings.times or settings.series) and not settings.window
+    chosen, rest, summary = (_for_ratings if settings.ratings else _for_series if is_series else _for_rows)(
+        settings
+    )
     lines = [("# Every setting has a default that works; docs/yaml.md lists them all.", "")]
     lines += [("seed: 0", ""), ("data:", "")]
     for key, value in (keys | {key: value for key, value in chosen.items() if key not in keys}).items():
@@ -99,9 +107,16 @@ def _for_rows(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
 
 def _for_columns(encoder: Encoder, settings: DataSettings) -> tuple[list[Line], list[Line], str]:
     """The lines before and after any fine-tuning, and what to say if there is no target."""
-    hidden = [layer.units.size for layer in ModelSettings().layers([encoder.size])]
+    hidden: Any = [layer.units.size for layer in ModelSettings().layers([encoder.size])]
+    if (
+        len(shape := encoder.image_shape or ()) > 1
+        and (side := min(layout_of(shape, False)["planes"][1:])) >= _FILTERED_SIDE
+    ):
+        hidden = _filters_for(side)
     lines = (
-        [] if settings.columns else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
+        []
+        if settings.columns or encoder.image_shape
+        else [("  # columns: {NAME: categorical}", "or real, skewed, binary, ignore")]
     )
     lines += [("model:", ""), (f"  hidden: {hidden}", "the size of each hidden layer, bottom first")]
     lines += [
@@ -110,6 +125,16 @@ def _for_columns(encoder: Encoder, settings: DataSettings) -> tuple[list[Line], 
     ]
     goal = "No target, so the model learns the rows alone. To predict a column, add --target COLUMN."
     return lines, [("  - evaluate", ""), ("  - sample: {n: 100}", "")], goal
+
+
+def _filters_for(side: int) -> str:
+    """Layers of filters until the maps are small, and a dense layer on top."""
+    layers = []
+    while side > _SMALL_MAP:
+        kernel, pool = 4 if layers else 7, 2 if side < 48 else 4
+        layers.append(f"{{filters: {min(64, 24 * 2 ** len(layers))}, kernel: {kernel}, pool: {pool}}}")
+        side = math.ceil((side - kernel + 1) / pool)
+    return f"[{', '.join(layers)}, 300]"
 
 
 def _for_family(
@@ -134,6 +159,15 @@ def _for_family(
         effective < 3 * encoder.sites
     )
     return lines, closing, found + few
+
+
+def _for_series(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:
+    task = SeriesTask(build_config({"data": dict(settings)}), Session())
+    is_long = "test" not in task.parts and len(task.parts["train"].steps) >= _ROWS_FOR_A_TEST_SPLIT
+    lines = [("model:", ""), (f"  past: {task.fitted.model.past}", "the steps that a forecast looks back")]
+    lines += [("  # recurrent: 64", "a network that remembers more than that"), ("stages:", "")]
+    lines += [("  - pretrain", ""), ("  - evaluate", "more: evaluate: {horizon: 24}"), ("  - sample", "")]
+    return {"test_fraction": 0.1} if is_long else {}, lines, task.introduction()
 
 
 def _for_ratings(settings: DataSettings) -> tuple[dict[str, Any], list[Line], str]:

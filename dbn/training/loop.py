@@ -137,7 +137,7 @@ class Loop:
 
     @property
     def has_diverged(self) -> bool:
-        peaks = [parameter.abs().max() for parameter in self.model.parameters()]
+        peaks = [parameter.abs().max() for parameter in self.model.parameters() if parameter.numel()]
         return not bool(torch.stack(peaks).max() < _DIVERGED_AT)
 
     def _check(self) -> None:

@@ -1,7 +1,7 @@
 """Looks at the training rows and builds the encoder that suits them."""
 
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from dbn.data.dataset import as_inputs, default_names, dense_chunks, is_lazy, is
 from dbn.data.encoders.array import ArrayEncoder, extent_of, require_family, with_listed_gaps
 from dbn.data.encoders.base import Encoder
 from dbn.data.encoders.columns import Column, fit_column, gap_words
+from dbn.data.encoders.contrast import Whitening
 from dbn.data.encoders.grey import are_measurements, are_pixels, are_shares, pixel_columns, sample_rows
 from dbn.data.encoders.identifiers import IDENTIFIER, is_identifier, suspicion
 from dbn.data.encoders.one_hot import OneHotEncoder, with_one_hot_runs
@@ -58,7 +59,10 @@ def fit_planes(inputs: Any, visible: str, settings: DataSettings, are_signals: b
     inputs = np.asanyarray(inputs)[:, None] if inputs.ndim == 2 else inputs
     visible = "gaussian" if visible == "auto" and not are_inked(inputs) else visible
     plain: Any = fit_encoder(inputs, visible=visible, settings=settings)
-    return PlanesEncoder(**asdict(plain) | {"shape": shape} | layout_of(tuple(shape), are_signals))
+    encoder = PlanesEncoder(**asdict(plain) | {"shape": shape} | layout_of(tuple(shape), are_signals))
+    if not (settings.whiten and encoder.family == "gaussian" and len(encoder.planes) == 3):
+        return encoder
+    return replace(encoder, gains=Whitening(encoder.planes[1:]).gains_for(encoder.encode(inputs).sample(500)))
 
 
 def _fit(inputs: Any, visible: str, settings: DataSettings, version: int) -> Encoder:
@@ -167,7 +171,7 @@ def _fit_table(
         raise DBNError(f"The data has more than one column named {names[repeated.argmax()]!r}. Rename them.")
     named = names not in (default_names(len(names)), list(range(len(names))))
     cells = [column for _, column in with_gaps(table, settings.gaps).items()]
-    overrides, gaps = _overrides(names, settings), gap_words(settings.gaps)
+    overrides, gaps = column_overrides(names, settings), gap_words(settings.gaps)
     free = [position for position, kind in enumerate(overrides) if not kind]
     may_be_pixels = version > 1 and visible in ("auto", "bernoulli") and not settings.window
     pixels = pixel_columns({position: cells[position] for position in free}) if may_be_pixels else set()
@@ -215,7 +219,7 @@ def _fit_table(
                     columns[position] = fit(position, "probability")
     if not any(column.family for column in columns):
         _keep_one_unit(columns)
-    notices += _left_out_notices(columns) + [
+    notices += left_out_notices(columns) + [
         f"Kept, but perhaps no measurement ({reason}): {listed(names)}. Under data.columns, set a column "
         "to ignore to leave it out, or to real to keep it."
         for reason, names in suspects.items()
@@ -224,9 +228,9 @@ def _fit_table(
     return TableEncoder(columns, is_table, notices=notices)
 
 
-def _overrides(names: list[str | int], settings: DataSettings) -> list[str | None]:
+def column_overrides(names: list[str | int], settings: DataSettings) -> list[str | None]:
     """The kind that data.columns sets for each column. A series' setting covers all of its lags."""
-    bases = [series_name(str(name)) if settings.window else str(name) for name in names]
+    bases = [series_name(str(name)) if settings.window or settings.spectrum else str(name) for name in names]
     lookup = Lookup.of(bases)
     chosen: dict[str, str] = {}
     for name, kind in settings.columns.items():
@@ -252,7 +256,7 @@ def _keep_one_unit(columns: list[Column]) -> None:
         column.kind, column.offset, column.levels = "real", float(column.levels[0]), []
 
 
-def _left_out_notices(columns: list[Column]) -> list[str]:
+def left_out_notices(columns: list[Column]) -> list[str]:
     by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     for column in columns:
         if column.kind == "ignore" and column.reason != "set to ignore":

@@ -1,14 +1,17 @@
 """The encoder for filters: images and signals, with each channel as one plane of units."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from dbn.data.dataset import dense_chunks
 from dbn.data.encoders.array import ArrayEncoder
+from dbn.data.encoders.contrast import Whitening
 from dbn.data.encoders.grey import sample_rows
 from dbn.data.rows import Rows
 from dbn.errors import DBNError
@@ -25,6 +28,12 @@ class PlanesEncoder(ArrayEncoder):
     planes: list[int] = field(default_factory=list)
     """(channels, height, width), or (channels, length)."""
     channels_last: bool = False
+    gains: list[float] | None = None
+    """Those of the whitening, if there is any."""
+
+    @cached_property
+    def whitening(self) -> Whitening | None:
+        return Whitening(self.planes[1:], self.gains) if self.gains else None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -45,14 +54,31 @@ class PlanesEncoder(ArrayEncoder):
     def spans(self) -> dict[str, slice]:
         return {f"x{place}": slice(k, k + 1) for place, k in enumerate(self.order.argsort().tolist())}
 
+    def arranged(self, values: Tensor, has_gaps: bool = True) -> Tensor:
+        """The units' values, from scaled rows in their raw order."""
+        values = values.index_select(1, self.order) if self.channels_last else values
+        return self.whitening.applied(values, has_gaps) if self.whitening else values
+
     def encode(self, inputs: Any) -> Rows:
         rows = super().encode(inputs)
-        if not self.channels_last:
-            return rows
-        return rows.map(lambda values: values[:, self.order], self.size, has_gaps=rows.has_gaps)
+        return rows.map(partial(self.arranged, has_gaps=rows.has_gaps), self.size, has_gaps=rows.has_gaps)
 
     def decode(self, encoded: Tensor, *, drawn: bool = False) -> np.ndarray:
-        return super().decode(torch.from_numpy(self._as_numbers(encoded))[:, self.order.argsort()])
+        values = torch.from_numpy(self._as_numbers(encoded))
+        values = self.whitening.undone(values.float()) if self.whitening else values
+        return super().decode(values[:, self.order.argsort()])
+
+    def log_jacobian(self, inputs: Any) -> np.ndarray:
+        total = super().log_jacobian(inputs)
+        if self.whitening:
+            # For a row with gaps, the observed pixels' share of the whole is an approximation.
+            seen = [(~np.isnan(chunk)).sum(1) for _, chunk in dense_chunks(self._conformed(inputs))]
+            total += np.concatenate(seen) * self.whitening.gains.double().log().mean().item()
+        return total
+
+    def describe(self) -> pd.DataFrame:
+        table = super().describe()
+        return table.assign(detail=table["detail"] + ", whitened" * bool(self.gains))
 
 
 def layout_of(shape: tuple[int, ...], are_signals: bool) -> dict[str, Any]:

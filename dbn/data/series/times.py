@@ -12,19 +12,23 @@ _DATE_NAME = re.compile(
     r"(?i:(^|[\W_])(date(time)?|timestamp|epoch|unix(time)?|created|dob)([\W_\d]|$)|_at$|^(time|day)$)|Date\b"
 )
 _CLOCK_NAME = re.compile(r"(?i)t|year|quarter|month|week|day|hour|date|time(stamp)?([\W_]+(m?s|sec|min)\W?)?")
-_DIGIT_FORMATS = ("%Y%m", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+DIGIT_FORMATS = ("%Y%m", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 _DATE_PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute")
 # The day on which spreadsheets start to count, as a MATLAB day and as a Julian day.
 _DAY_ZERO = (693_960, 2_415_018)
 _ROWS_READ = 500
 
 
+def is_date_name(name: str) -> bool:
+    return bool(_DATE_NAME.search(name))
+
+
 def as_dates(name: str, values: np.ndarray) -> tuple[np.ndarray | None, bool]:
     """If these numbers may be dates, a number that rises with each, and whether they surely are dates."""
-    low, high, is_named = values.min(), values.max(), bool(_DATE_NAME.search(name))
+    low, high, is_named = values.min(), values.max(), is_date_name(name)
     if 10_000 < low <= high < 1e14 and not (values % 1).any():
         digits = pd.Series(pd.unique(values)[:_ROWS_READ]).astype(np.int64).astype(str)
-        for form in _DIGIT_FORMATS + ("%y%m%d",) * is_named:
+        for form in DIGIT_FORMATS + ("%y%m%d",) * is_named:
             dates = pd.to_datetime(
                 digits.str.zfill(len(form) + 2 * ("Y" in form)), format=form, errors="coerce"
             )
@@ -61,8 +65,8 @@ def refuse_backwards(table: pd.DataFrame) -> None:
             backwards.append(place)
     if backwards:
         raise DBNError(
-            f"The dates or times in {backwards[0]} run backwards, but data.window needs the oldest row "
-            "first. Sort the rows from oldest to newest."
+            f"The dates or times in {backwards[0]} run backwards, but a series needs the oldest row "
+            "first. Name them in data.time, or sort the rows from oldest to newest."
         )
 
 

@@ -36,7 +36,7 @@ class Config(Settings):
 
     @property
     def task(self) -> Any:
-        return _task_of(vars(self.data))
+        return _task_of(vars(self.data), vars(self.model))
 
     @property
     def stage_names(self) -> list[str]:
@@ -74,10 +74,16 @@ def _schema(model: Any, *stages: type[Stage]) -> Any:
     return create_model("Config", __base__=Config, model=(model, model()), stages=entries)
 
 
-def _task_of(data: Any) -> Any:
-    """A task other than the usual one is chosen by the key of its name under `data`."""
-    keys = [key for key, value in data.items() if value is not None] if isinstance(data, Mapping) else []
-    return TASKS.find(next((key for key in keys if key != "rows" and key in TASKS.classes), "rows"))
+def _task_of(*blocks: Any) -> Any:
+    """From the `data` block and the `model` block."""
+    given = [
+        {key: own for key, own in one.items() if own is not None} if isinstance(one, Mapping) else {}
+        for one in blocks
+    ]
+    return next(
+        (task for name, task in TASKS.classes.items() if name != "rows" and task.suits(*given)),
+        TASKS.find("rows"),
+    )
 
 
 def build_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -85,11 +91,11 @@ def build_config(raw: Any, overrides: Mapping[str, Any] | None = None) -> Config
     if not isinstance(raw, Mapping):
         raise DBNError("A config is a mapping with keys such as data and stages. See `dbn recipes digits`.")
     plain = {key: value for key, value in raw.items() if value is not None}
-    # Changes to the data come first, since the task and the default stages depend on them.
-    on_data = {key: value for key, value in (overrides or {}).items() if key.startswith("data")}
+    # Changes to the data and the model come first, since the task and the default stages depend on them.
+    on_data = {key: value for key, value in (overrides or {}).items() if key.startswith(("data", "model"))}
     for key, value in on_data.items():
         plain = apply_override(plain, key, value, [])
-    task = _task_of(data := plain.get("data"))
+    task = _task_of(data := plain.get("data"), plain.get("model"))
     has_target = isinstance(data, Mapping) and data.get("target") is not None
     usual, known = ["pretrain", *["finetune"] * has_target, "evaluate", "sample"], task.stages.classes
     plain.setdefault("stages", [name for name in usual if name in known])

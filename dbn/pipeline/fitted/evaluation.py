@@ -212,6 +212,16 @@ def _likelihood_line(name: str, estimate: dict[str, Any], rows: int) -> str:
     return f"{name}: {estimate['value']:.2f}{error} nats a row ({details})"
 
 
+def _backtest_line(scores: dict[str, Any]) -> str:
+    rivals = (
+        f"{key[:-5].replace('_', ' ')} {own:.4g}" for key, own in scores.items() if key.endswith("_rmse")
+    )
+    return (
+        f"{scores['steps_ahead']} ahead: RMSE {scores['rmse']:.4g} deviations ({', '.join(rivals)}), CRPS "
+        f"{scores['crps']:.4g}; the {scores['aim']:.0%} bands hold {scores['coverage']:.1%}"
+    )
+
+
 def summary_lines(results: dict[str, Any]) -> list[str]:
     """The results as a person would like to read them."""
     lines = []
@@ -224,6 +234,8 @@ def summary_lines(results: dict[str, Any]) -> list[str]:
                 f"{own.replace('_', ' ')} {figure:.3f}" for own, figure in value.items() if own != "rows"
             ]
             lines.append(f"samples: {', '.join(figures)} (no guarantee of privacy)".replace("auc", "AUC"))
+        elif key == "backtest":
+            lines += map(_backtest_line, value)
         elif key == "sequences":
             lines += [f"{own.replace('_', ' ')}: {figure:.3f}" for own, figure in value.items()]
         elif key.startswith("error"):

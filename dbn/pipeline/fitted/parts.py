@@ -97,7 +97,7 @@ class Parts(Trained):
     def _is_series(self, data: Any) -> bool:
         if not (self.config["data"].get("window") and isinstance(data, pd.DataFrame | pd.Series)):
             return False
-        return not any(str(name).endswith("[t]") for name in pd.DataFrame(data).columns)
+        return not any(str(name).endswith(("[t]", "[f1]")) for name in pd.DataFrame(data).columns)
 
     @property
     def has_trained_labels(self) -> bool:

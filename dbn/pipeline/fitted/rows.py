@@ -131,6 +131,8 @@ class Fitted(Parts):
         With `draws`, a list of that many copies, each filled by a draw from the model.
         """
         self.require_generative("fill gaps")
+        if self.config["data"].get("spectrum"):
+            raise DBNError("This model knows only spectra, from which no values can be filled in.")
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
         data = row_as_table(data, self.encoder)
@@ -235,6 +237,9 @@ class Fitted(Parts):
             head["weight"].mul_(scale[:, None])
             head["bias"].mul_(scale).add_(torch.tensor(self.target.mean))
         return layers
+
+    def forecast(self, *_: Any, **__: Any) -> NoReturn:
+        raise DBNError("This is not a series run. Train one with `data.time` or `model.past` to forecast.")
 
     def recommend(self, *_: Any, **__: Any) -> NoReturn:
         raise DBNError("This is not a ratings run. Train one with `data.ratings` to recommend items.")

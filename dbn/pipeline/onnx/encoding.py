@@ -122,7 +122,7 @@ def torch_encoder(encoder: Encoder) -> tuple[Encode, list[dict[str, Any]]]:
     if type(encoder) is SequenceEncoder:
         return _of_sites(len(encoder.symbols)), [_described(column) for column in encoder.columns]
     if type(encoder) in (ArrayEncoder, PlanesEncoder) and isinstance(encoder, ArrayEncoder):
-        plain, order = _of_array(encoder), getattr(encoder, "order", None)
+        plain, arranged = _of_array(encoder), getattr(encoder, "arranged", lambda values: values)
         columns = [{"name": name, "kind": encoder.family, "used": True} for name in encoder.spans]
-        return plain if order is None else lambda inputs: plain(inputs).index_select(1, order), columns
+        return lambda inputs: arranged(plain(inputs)), columns
     raise DBNError(f"This model cannot be exported: ONNX has no form of its {encoder.stored_as} encoder.")

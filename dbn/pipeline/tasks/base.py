@@ -56,6 +56,11 @@ class Task(Named, ABC):
             except DBNError as error:
                 raise DBNError(f"stages.{index}: {stage.name}: {error}") from error
 
+    @classmethod
+    def suits(cls, data: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
+        """Whether a config that sets these keys is for this task. If none is, it is for rows."""
+        return cls.name in data
+
     @abstractmethod
     def load_splits(self) -> Splits: ...
 

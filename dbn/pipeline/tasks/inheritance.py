@@ -20,7 +20,9 @@ from dbn.units import Units
 
 def check_start(start: Any, config: Config, splits: Splits, target: TargetEncoder | None) -> None:
     if not isinstance(start, Fitted):
-        raise DBNError("model.start_from is a ratings run, which no other run can start from.")
+        raise DBNError(
+            "model.start_from is a ratings run or a series run, which no other run can start from."
+        )
     start.require_generative("start another run")
     for name in target.names if target and isinstance(splits.train.inputs, pd.DataFrame) else ():
         if name in start.encoder.spans and name not in splits.train.inputs.columns:

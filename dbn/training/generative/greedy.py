@@ -15,10 +15,10 @@ from dbn.data import Rows
 from dbn.data.batches import Examples, TrainingData
 from dbn.errors import DBNError
 from dbn.models import RBM
-from dbn.registry import METHODS
-from dbn.samplers import Sampler
 from dbn.training.callbacks import NOTHING
 from dbn.training.generative.architecture import MAX_LAYERS
+from dbn.training.generative.balancing import BALANCED_ROWS, balance
+from dbn.training.generative.filter_defaults import for_filters, usual_activity
 from dbn.training.generative.low_rank import has_far_groups, start_low_rank
 from dbn.training.generative.methods import build_learner, warn_of_idle_settings
 from dbn.training.generative.mirroring import can_mirror, mirror
@@ -29,8 +29,6 @@ from dbn.training.loop import train
 from dbn.training.plan import START_ROWS, Plan, or_auto
 from dbn.training.session import Session
 from dbn.training.settings import LayerSettings
-
-_MAP_ACTIVITY = 0.02
 
 
 class PretrainSettings(LayerSettings):
@@ -128,7 +126,7 @@ def pretrain(
     roles = _roles(len(rbms), data.train, classes, for_dbm)
     roles[-1] = replace(roles[-1], is_sampled=not for_features)
     for index, (rbm, role) in enumerate(zip(rbms, roles, strict=True)):
-        own = settings.for_layer(index)
+        own = for_filters(rbm, settings.for_layer(index), data.train)
         if index >= kept:
             if samples and not for_dbm and rbm.is_untouched and can_mirror(rbm, rbms[index - 1]):
                 mirror(rbm, rbms[index - 1], samples.train.sample(START_ROWS))
@@ -141,6 +139,8 @@ def pretrain(
             monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
             train(title.format(index + 1), learner, shown.train, plan, session, monitor)
             learners.append(learner)
+            if role.is_sampled and rbms[0].geometry and not rbm.geometry:
+                balance(rbm, shown.train.sample(BALANCED_ROWS), session)
         if index < len(rbms) - 1:
             draw = partial(_handed_up, rbm, gain, session.data_noise)
             samples = data.map_inputs(draw) if own.propagate == "samples" else None
@@ -153,12 +153,7 @@ def _started(
 ) -> tuple[Any, Plan]:
     """Show the RBM the moments of its data. Returns its learner and its plan."""
     sample, is_new, plan = examples.sample(START_ROWS), rbm.is_untouched, _layer_plan(rbm, settings, examples)
-    resting_field = 0.0
-    if rbm.geometry:
-        # Maps have far more units than their input, so unless they are sparse they learn to copy pixels.
-        resting_field = math.log(target := settings.sparsity_target or _MAP_ACTIVITY)
-        if settings.method == "auto" or issubclass(METHODS.find(settings.method), Sampler):
-            settings = settings.model_copy(update={"sparsity_target": target})
+    resting_field = math.log(settings.sparsity_target or usual_activity(rbm)) if rbm.geometry else 0.0
     if is_new:
         rbm.start_from(sample.visible, sample.weight, resting_field)
     elif not rbm.visible.has_seen_data:

@@ -13,6 +13,7 @@ from dbn.couplings import Coupling
 from dbn.data.batches import Batch, TrainingData
 from dbn.models import DBN
 from dbn.settings import NonNegative
+from dbn.training.generative.balancing import BALANCED_ROWS, balance
 from dbn.training.generative.monitors import deep_monitor
 from dbn.training.learners.base import LayerRole, is_grey
 from dbn.training.learners.contrastive import Contrastive
@@ -102,3 +103,6 @@ def up_down(net: DBN, data: TrainingData, settings: UpDownSettings, session: Ses
     role = LayerRole(net.classes, is_grey=grey, batch_size=plan.batch_size, ranks=session.ranks)
     monitor = deep_monitor(net, data, settings.track, session)
     train("all layers", UpDown(net, settings, role), examples, plan, session, monitor)
+    if net.geometries[0] and not net.top.geometry:
+        batch = examples.sample(BALANCED_ROWS)
+        balance(net.top, replace(batch, values=net.transform(batch.values, layer=len(net.layers))), session)

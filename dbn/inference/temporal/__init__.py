@@ -1,0 +1,1 @@
+"""Likelihoods, sampled paths and filled gaps of series."""

@@ -1,0 +1,1 @@
+"""Training on series: the linear part, its volatility, the hidden units, and the calibration."""
