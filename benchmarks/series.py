@@ -43,9 +43,16 @@ def occupancy():
 def walks():
     """The last fifth of each walk is the test set."""
     stored = np.load(folder() / "mocap_taylor.npz")
-    tables = [pd.DataFrame(stored[f"seq{k}"][:, stored["columns"]]).add_prefix("c").assign(walk=k) for k in range(3)]
+    tables = [
+        pd.DataFrame(stored[f"seq{k}"][:, stored["columns"]]).add_prefix("c").assign(walk=k) for k in range(3)
+    ]
     train = pd.concat(table[: len(table) * 4 // 5] for table in tables)
-    return {"train": train, "series": "walk"}, pd.concat(table[len(table) * 4 // 5 :] for table in tables), 0, 12
+    return (
+        {"train": train, "series": "walk"},
+        pd.concat(table[len(table) * 4 // 5 :] for table in tables),
+        0,
+        12,
+    )
 
 
 SERIES = {
@@ -53,9 +60,11 @@ SERIES = {
     "occupancy": occupancy,
     "walks": walks,
     "electricity": lambda: packaged("fpp2", "elecdemand", ["Demand", "Temperature"], 48),
-    "co2": lambda: packaged("datasets", "co2", ["value"], 12, "time"),
+    "air temperature": lambda: packaged("datasets", "nottem", ["value"], 12, "time"),
     "stocks": lambda: packaged("datasets", "EuStockMarkets", ["DAX", "SMI", "CAC", "FTSE"], 10),
-    "economy": lambda: packaged("ggplot2", "economics", ["pce", "psavert", "uempmed", "unemploy"], 12, "date"),
+    "economy": lambda: packaged(
+        "ggplot2", "economics", ["pce", "psavert", "uempmed", "unemploy"], 12, "date"
+    ),
 }
 
 
@@ -76,7 +85,9 @@ def compare(name):
     start = time.perf_counter()
     fitted = dbn.train({"data": data, "model": {"past": "auto"}, "stages": ["pretrain"]}, quiet=True)
     seconds, model = time.perf_counter() - start, fitted.model
-    seen, new = (fitted.timeline(arranged(rows, fitted.data_settings, fitted.clock)) for rows in (data["train"], test))
+    seen, new = (
+        fitted.timeline(arranged(rows, fitted.data_settings, fitted.clock)) for rows in (data["train"], test)
+    )
     origins = torch.arange(first, len(new))[new.age[first:] >= model.past]
     origins = origins[:: -(-len(origins) // ORIGINS)]
     found = backtest(model, new, origins, horizon, 0.9, None, torch.Generator().manual_seed(0))
@@ -88,15 +99,30 @@ def compare(name):
         z = (truth - ridge.predict(lags).reshape(truth.shape)) / deviation
         ours = {key: values[kept, ahead - 1].double().numpy() for key, values in found.items()}
         errors = np.sqrt(np.mean((ours["model"] - truth) ** 2, 0)) / np.sqrt(np.mean((z * deviation) ** 2, 0))
-        scores = ours["crps"].mean(0) / (deviation * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)).mean(0)
-        coverages = ((ours["low"] <= truth) & (truth <= ours["high"])).mean(), (np.abs(z) < norm.ppf(0.95)).mean()
-        cells = [name, model.past, ahead, f"{errors.mean():.3f}", f"{scores.mean():.3f}", *(f"{own:.1%}" for own in coverages)]
+        scores = ours["crps"].mean(0) / (
+            deviation * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
+        ).mean(0)
+        coverages = (
+            ((ours["low"] <= truth) & (truth <= ours["high"])).mean(),
+            (np.abs(z) < norm.ppf(0.95)).mean(),
+        )
+        cells = [
+            name,
+            model.past,
+            ahead,
+            f"{errors.mean():.3f}",
+            f"{scores.mean():.3f}",
+            *(f"{own:.1%}" for own in coverages),
+        ]
         print(f"| {' | '.join(map(str, cells))} | {seconds:.0f} |", flush=True)
     return fitted
 
 
 if __name__ == "__main__":
-    print("| Series | Lags | Steps ahead | RMSE over ridge's | CRPS over ridge's | Coverage | Ridge's | Seconds |")
+    print(
+        "| Series | Lags | Steps ahead | RMSE over ridge's | CRPS over ridge's | Coverage | Ridge's | "
+        "Seconds |"
+    )
     print("|" + "---|" * 8)
     for name in sys.argv[1:] or SERIES:
         compare(name)

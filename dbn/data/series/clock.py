@@ -12,7 +12,7 @@ from dbn.data.series.dates import DAY, NUMBER, Times
 _YEAR = 365.2425 * DAY
 CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": _YEAR}
 _MOST_HARMONICS = {"hour": 6, "weekday": 3, "season": 6}
-_FEWEST_CYCLES = 2.5
+_FEWEST_CYCLES = {"hour": 7, "weekday": 3, "season": 2.5}
 _SECONDS = {"second": 1.0, "month": _YEAR / 12, "business day": 1.4 * DAY}
 _FEWEST_BUSINESS_DAYS = 15
 JITTER = 0.25
@@ -134,7 +134,7 @@ class Clock:
         return [
             one
             for one, length in CYCLES.items()
-            if self._harmonics(one) and np.ptp(wall) >= _FEWEST_CYCLES * length
+            if self._harmonics(one) and np.ptp(wall) >= _FEWEST_CYCLES[one] * length
         ]
 
     def calendar(self, wall: np.ndarray) -> np.ndarray:

@@ -41,8 +41,10 @@ def backtest(
     """Each entry is (origins, horizon, real columns). The truth is NaN where there is none."""
     real, parts = model.real, []
     shares = torch.tensor([1 - coverage, 1 + coverage]).to(timeline.values) / 2
-    for paths, truth in paths_from(model, timeline, origins, horizon, _PATHS, generator, float(model.trust)):
-        fair, truth = calibrated(model, paths)[..., :real], truth[..., :real]
+    for paths, unrest, truth in paths_from(
+        model, timeline, origins, horizon, _PATHS, generator, float(model.trust)
+    ):
+        fair, truth = calibrated(model, paths, unrest)[..., :real], truth[..., :real]
         low, high = fair.quantile(shares, dim=1)
         parts.append([truth, paths[..., :real].mean(1), low, high, crps(fair, truth)])
     found = dict(

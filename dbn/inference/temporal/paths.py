@@ -15,6 +15,7 @@ from dbn.models.temporal.step import all_states, chosen_states, hidden_weights
 from dbn.samplers.annealing import AnnealingPath
 
 SWEEPS = 50
+_RECENT_STEPS, _USUAL_STEPS, _LARGEST_MISS = 100, 20, 4.0
 
 
 def _drawn(model: Temporal, step: Step, sweeps: int, generator: Generator) -> Tensor:
@@ -81,13 +82,16 @@ def paths_from(
     count: int,
     generator: Generator,
     trust: float,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """For a few of these steps at a time: the paths that start with them, and what really came, or NaN."""
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For a few of these steps at a time: the paths that start with them, the unrest before, and the
+    truth."""
     for part in chunks(origins, count * timeline.values.shape[1] * max(horizon, model.past) // 8 + 1):
         places, is_inside = timeline.ahead(part, horizon)
         context = timeline.context(part, model.past)
         truth = timeline.values[places].masked_fill(~is_inside[..., None], math.nan)
-        yield sampled_paths(model, context, timeline.calendar[places], count, generator, trust=trust), truth
+        paths = sampled_paths(model, context, timeline.calendar[places], count, generator, trust=trust)
+        paths[..., : model.real] += model.correction(context, horizon)[:, None]
+        yield paths, unrest(model, timeline, part - 1), truth
 
 
 def centre_and_spread(paths: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,12 +100,33 @@ def centre_and_spread(paths: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (paths - mean[:, None]).abs().mean(1)
 
 
+def misses(model: Temporal, timeline: Timeline, steps: Tensor) -> Tensor:
+    """The size of each real column's error one step ahead, over the scale that the model expected."""
+    sizes = []
+    for part in chunks(steps, model.past * timeline.values.shape[1]):
+        step, rows = model.given(timeline.context(part, model.past), 0), timeline.values[part]
+        sizes.append(
+            ((rows[:, : model.real] - step.centre(rows)) / step.scale).abs().clamp(max=_LARGEST_MISS)
+        )
+    return torch.cat(sizes)
+
+
+def unrest(model: Temporal, timeline: Timeline, last: Tensor) -> Tensor:
+    """How much larger than in training the errors were, up to each of these steps. Bands widen by as much."""
+    back = torch.arange(_RECENT_STEPS, device=last.device)
+    steps, places = (last[:, None] - back).clamp(min=0).unique(return_inverse=True)
+    is_known = (timeline.age[last, None] - back >= model.past)[..., None]
+    sizes = (misses(model, timeline, steps) / model.usual_miss)[places].masked_fill(~is_known, math.nan)
+    # A calm spell is no promise of more, so it narrows nothing.
+    return ((sizes.nansum(1) + _USUAL_STEPS) / ((~sizes.isnan()).sum(1) + _USUAL_STEPS)).clamp(min=1)
+
+
 def spans_of(horizon: int) -> Tensor:
     """For each step ahead, the row of stored errors that it takes."""
     return torch.arange(1, horizon + 1).log2().ceil().long().clamp(max=SPANS - 1)
 
 
-def calibrated(model: Temporal, paths: Tensor) -> Tensor:
+def calibrated(model: Temporal, paths: Tensor, widening: Tensor) -> Tensor:
     """Each path keeps its rank at each step, but takes the error that held-out forecasts had at that rank."""
     real, count = paths[..., : model.real], paths.shape[1]
     mean, spread = centre_and_spread(real)
@@ -110,4 +135,6 @@ def calibrated(model: Temporal, paths: Tensor) -> Tensor:
     errors = model.errors[:, below].lerp(model.errors[:, below + 1], levels.frac()[:, None].to(paths))
     errors = errors[spans_of(paths.shape[2])].transpose(0, 1).expand_as(real)
     placed = torch.empty_like(real).scatter_(1, real.argsort(1), errors)
-    return torch.cat([mean[:, None] + spread[:, None] * placed, paths[..., model.real :]], 3)
+    return torch.cat(
+        [mean[:, None] + (spread * widening[:, None])[:, None] * placed, paths[..., model.real :]], 3
+    )

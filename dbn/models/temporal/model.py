@@ -20,6 +20,8 @@ from dbn.units import Bernoulli, Units, build_units
 
 LEVELS, SPANS = 200, 7
 """The quantiles of errors that are stored, for the horizons 1, 2, up to 4, up to 8 and so on."""
+CALIBRATED_STEPS = 2 ** (SPANS - 1)
+_MOST_CORRECTIONS, _FADING = 2**20, 0.95
 _FAR = 5.0
 _CHUNK_STEPS = 4096
 
@@ -36,7 +38,7 @@ class Volatility(nn.Module):
         self.register_buffer("typical", torch.ones(real))
         self.register_buffer("stride", torch.ones(real))
         self.register_buffer("limits", torch.tensor([[-_FAR], [_FAR]]).repeat(1, real))
-        self.shared, self.own = nn.Parameter(torch.zeros(8)), nn.Parameter(torch.zeros(real, 8))
+        self.shared, self.own = nn.Parameter(torch.zeros(1, 8)), nn.Parameter(torch.zeros(real, 8))
         self.seasonal = nn.Parameter(torch.zeros(calendar, real))
         self.bias, self.heaviness = nn.Parameter(torch.zeros(real)), nn.Parameter(torch.full((real,), -1.5))
 
@@ -70,11 +72,13 @@ class Temporal(Stored):
 
     name = "temporal"
     regression: Tensor
+    corrections: Tensor
     ridge: Tensor
     direct: Tensor
     root: Tensor
     inverse_root: Tensor
     trust: Tensor
+    usual_miss: Tensor
     errors: Tensor
 
     def __init__(
@@ -115,11 +119,15 @@ class Temporal(Stored):
         regressors = past * size + calendar + 1 if real else 0
         buffers = {
             "regression": torch.zeros(regressors, size),
+            "corrections": torch.zeros(
+                min(CALIBRATED_STEPS, _MOST_CORRECTIONS // max(1, regressors * real)), regressors, real
+            ),
             "ridge": torch.zeros(regressors, size),
             "direct": torch.zeros(size - real, real),
             "root": torch.eye(real),
             "inverse_root": torch.eye(real),
             "trust": torch.ones(()),
+            "usual_miss": torch.ones(real),
             "errors": torch.zeros(SPANS, LEVELS, real),
         }
         for name, values in buffers.items():
@@ -148,6 +156,20 @@ class Temporal(Stored):
             return context.lags[:, -1]
         values = self.regressors(context.lags, context.calendar) @ self.regression
         return torch.where((context.age < self.past)[:, None], context.lags[:, -1], values)
+
+    def correction(self, origins: Context, horizon: int) -> Tensor:
+        """What a regression for each horizon adds to forecasts, as (origins, horizon, real columns).
+
+        A model of one step that is fed its own output piles up its errors. Past the last regression, this
+        fades.
+        """
+        if not self.corrections.numel():
+            return origins.lags.new_zeros(len(origins.age), horizon, self.real)
+        ahead, last = torch.arange(horizon, device=self.root.device), len(self.corrections) - 1
+        shifts = torch.einsum(
+            "ok,hkr->ohr", self.regressors(origins.lags, origins.calendar), self.corrections
+        )
+        return shifts[:, ahead.clamp(max=last)] * _FADING ** (ahead - last).clamp(min=0)[:, None]
 
     def remembered(self, last: Tensor, calendar: Tensor, memory: Tensor | None = None) -> Tensor:
         """The network's states, (rows, steps, size), as it reads the step before each and the calendar."""
@@ -198,6 +220,10 @@ class Temporal(Stored):
         layers = []
         for rbm, shift in zip(self.rbms[:depth], self.shifts, strict=False):
             lower, upper = shift(features).split(rbm.sizes, 1)
+            if real and not layers:
+                # The lags move these means through `regression` alone, which is known to be stable.
+                recalled = context.memory @ shift.weight[:real, features.shape[1] - self.recurrent :].T
+                lower = torch.cat([recalled, lower[:, real:]], 1)
             biases = {"visible_bias": rbm.visible_bias + lower, "hidden_bias": rbm.hidden_bias + upper}
             layers.append(replace(rbm.bipartite(), **biases))
         scale = self.volatility(context) if real else lags[:, 0, :0]

@@ -20,7 +20,7 @@ from dbn.data.series.dates import Times, readings
 from dbn.data.series.panel import Panel, arranged
 from dbn.errors import DBNError, caught_warnings
 from dbn.inference.temporal.likelihood import step_likelihoods
-from dbn.inference.temporal.paths import SWEEPS, calibrated, sampled_paths
+from dbn.inference.temporal.paths import SWEEPS, calibrated, sampled_paths, unrest
 from dbn.inference.temporal.smoothing import smoothed
 from dbn.models.stored import rebuild, write_parts
 from dbn.models.temporal import Temporal, Timeline
@@ -226,7 +226,9 @@ class Forecaster(Trained):
             raw = sampled_paths(
                 model, origin, calendar, count, generator, trust=float(model.trust), known=known
             )
-            fair = calibrated(model, raw)
+            shifts = model.correction(origin, own.horizon)
+            raw[..., : model.real] += shifts if known is None else shifts * known[..., : model.real].isnan()
+            fair = calibrated(model, raw, unrest(model, timeline, timeline.age.new_tensor([end])))
             fair = fair if known is None else torch.where(known.isnan()[:, None], fair, raw)
             keys = pd.DataFrame(self._keys(name, future))
             if own.paths:

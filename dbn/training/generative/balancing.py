@@ -1,36 +1,66 @@
 """Makes the top of a convolutional model draw each kind of image as often as the data has it.
 
 Above filters, kinds of image share almost no features, so no chain passes from one to another in training,
-and nothing weighs them against each other. Fresh samples do, and the visible biases then take Newton steps
-towards the data's means, along its main directions.
+and nothing weighs them against each other. So the data is clustered, fresh samples are counted by cluster,
+and the visible biases move until the shares agree.
 """
 
 import math
+from typing import Any
 
 import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize, one_hot
 
 from dbn.data.batches import Batch
 from dbn.models import RBM
 from dbn.training.session import Session
 
 BALANCED_ROWS = 2000
-_DIRECTIONS, _CHAINS, _MOST_ROUNDS = 12, 300, 40
+_CLUSTERS, _CLUSTER_ROUNDS = 12, 15
+_CHAINS, _MOST_ROUNDS = 400, 30
+
+
+def _view(centred: Tensor, below: dict[str, Any]) -> Tensor:
+    """Directions to cluster by. What an image shows counts as much as where it shows it."""
+    totals = [centred.unflatten(1, (below["filters"], -1)).sum(2)] if below else []
+    return torch.cat([normalize(part) for part in (centred, *totals)], 1)
+
+
+def _members(view: Tensor, centres: Tensor) -> Tensor:
+    return one_hot((view @ centres.T).argmax(1), len(centres)).to(view)
+
+
+def _centres(view: Tensor, generator: Generator) -> Tensor:
+    centres = view[torch.randperm(len(view), generator=generator, device=view.device)[: 4 * _CLUSTERS]]
+    for count in range(len(centres), min(_CLUSTERS, len(centres)) - _CLUSTER_ROUNDS, -1):
+        centres = normalize(_members(view, centres).T @ view)
+        if count > _CLUSTERS:
+            # Starting with too many and dropping near twins leaves a centre in every rare kind.
+            twin = int((centres @ centres.T).tril(-1).amax(1).argmax())
+            centres = torch.cat([centres[:twin], centres[twin + 1 :]])
+    return centres
 
 
 @torch.no_grad()
-def balance(top: RBM, data: Batch, session: Session) -> None:
-    """`data` holds features of the layer below. Label units keep their biases, and so their predictions."""
+def balance(top: RBM, data: Batch, below: dict[str, Any], session: Session) -> None:
+    """`data` holds features of the layer with the geometry `below`. Label units keep their biases."""
     mean, generator = data.mean(data.values), session.shared_generator("balance", device=session.device)
-    _, sizes, directions = torch.linalg.svd(data.values - mean, full_matrices=False)
-    deviations = (sizes[:_DIRECTIONS] / math.sqrt(len(data.values))).clamp(min=1)
-    whitening, bias = directions[:_DIRECTIONS] / deviations[:, None], top.visible_bias[: len(mean)]
-    gain, before, best = 1.0, None, (math.inf, bias.clone())
+    centres = _centres(view := _view(centred := data.values - mean, below), generator)
+    shares, gram = data.mean(members := _members(view, centres)), centred @ centred.T
+    # Each raises the log odds of one cluster by about 1, and leaves the others.
+    ridge = (gram.trace() / 100 + 1e-6) * torch.eye(len(gram)).to(gram)
+    directions = torch.linalg.solve(gram + ridge, members - shares).T @ centred
+    bias, gains, before = top.visible_bias[: len(mean)], torch.ones_like(shares), torch.zeros_like(shares)
+    best = math.inf, bias.clone()
     for _ in range(_MOST_ROUNDS):
-        miss = whitening @ (mean - top.sample(_CHAINS, generator=generator)[:, : len(mean)].mean(0))
-        best = min(best, (error := float(miss.square().mean()), bias.clone()), key=lambda pair: pair[0])
-        if error < 1.5 / _CHAINS:
+        states = top.sample(_CHAINS, generator=generator)[:, : len(mean)]
+        drawn = _members(_view(states - mean, below), centres).mean(0)
+        if (error := float((shares.sqrt() - drawn.sqrt()).square().sum())) < best[0]:
+            best = error, bias.clone()
+        if error < 0.4 * len(shares) / _CHAINS:
             break
-        if before is not None:
-            gain *= 1.3 if miss @ before > 0 else 0.6
-        bias += gain * (before := miss) @ whitening
+        miss = ((shares + 0.01) / (drawn + 0.01)).log()
+        gains, before = (gains * torch.where(miss * before >= 0, 1.4, 0.5)).clamp(min=1), miss
+        bias += (gains * miss) @ directions
     bias.copy_(best[1])

@@ -140,7 +140,7 @@ def pretrain(
             train(title.format(index + 1), learner, shown.train, plan, session, monitor)
             learners.append(learner)
             if role.is_sampled and rbms[0].geometry and not rbm.geometry:
-                balance(rbm, shown.train.sample(BALANCED_ROWS), session)
+                balance(rbm, shown.train.sample(BALANCED_ROWS), rbms[index - 1].geometry, session)
         if index < len(rbms) - 1:
             draw = partial(_handed_up, rbm, gain, session.data_noise)
             samples = data.map_inputs(draw) if own.propagate == "samples" else None

@@ -105,4 +105,5 @@ def up_down(net: DBN, data: TrainingData, settings: UpDownSettings, session: Ses
     train("all layers", UpDown(net, settings, role), examples, plan, session, monitor)
     if net.geometries[0] and not net.top.geometry:
         batch = examples.sample(BALANCED_ROWS)
-        balance(net.top, replace(batch, values=net.transform(batch.values, layer=len(net.layers))), session)
+        features = replace(batch, values=net.transform(batch.values, layer=len(net.layers)))
+        balance(net.top, features, net.geometries[-2], session)

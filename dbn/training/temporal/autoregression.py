@@ -19,6 +19,7 @@ from dbn.models.temporal import Temporal, Timeline
 _FOLDS, _ORIGINS, _HORIZON = 5, 200, 24
 _PENALTIES = tuple(10.0**power for power in (1, 0, -1, -1.5, -2, -2.5, -3, -3.5, -4, -5, -6, -8))
 _BARRED = 1e9
+_CORRECTED_VALUES = 2**22
 _MOST_CHECKED_FOR_GROWTH = 1000
 
 
@@ -130,3 +131,41 @@ class Autoregression:
         weights[-1] += (sums.cross[-1] - sums.square[-1] @ weights) / sums.square[-1, -1]
         self.model.regression.copy_(weights)
         self.model.ridge.copy_(self.solve_ridge(sums))
+
+
+@torch.no_grad()
+def fit_corrections(model: Temporal, timeline: Timeline, steps: Tensor) -> None:
+    """Regress the linear part's errors at each horizon on its inputs, as far as that holds on other
+    blocks."""
+    horizon, count, real = model.corrections.shape
+    if not horizon:
+        return
+    origins = at_most(steps, max(1000, _CORRECTED_VALUES // (count + horizon * timeline.values.shape[1])))
+    context, (places, is_inside) = timeline.context(origins, model.past), timeline.ahead(origins, horizon)
+    forecasts = linear_paths(model.regression, context.lags, timeline.calendar[places])[..., :real]
+    errors = (timeline.values[places, :real] - forecasts).nan_to_num() * (
+        is_inside & torch.isin(places, steps)
+    )[..., None]
+    rows = Temporal.regressors(context.lags, context.calendar).double()
+    blocks = [*zip(*(own.tensor_split(_FOLDS) for own in (rows, errors.flatten(1).double())), strict=True)]
+    square, cross = rows.T @ rows, rows.T @ errors.flatten(1).double()
+    penalties = len(rows) * torch.tensor([_BARRED, *_PENALTIES]).to(rows)
+    losses = rows.new_zeros(len(penalties), horizon * real)
+    for own_rows, own_errors in blocks:
+        own_square, own_cross = own_rows.T @ own_rows, own_rows.T @ own_errors
+        variances, axes = torch.linalg.eigh(square - own_square)
+        turned, held_square, held_cross = (
+            axes.T @ (cross - own_cross),
+            axes.T @ own_square @ axes,
+            axes.T @ own_cross,
+        )
+        for index, penalty in enumerate(penalties):
+            weights = turned / (variances + penalty)[:, None]
+            losses[index] += own_errors.square().sum(0) + (
+                weights * (held_square @ weights - 2 * held_cross)
+            ).sum(0)
+    losses = losses.clamp(min=1e-12).log().view(-1, horizon, real).mean(2)
+    variances, axes = torch.linalg.eigh(square)
+    chosen = penalties[losses.argmin(0)].repeat_interleave(real)
+    weights = axes @ (axes.T @ cross / (variances[:, None] + chosen))
+    model.corrections.copy_(weights.view(count, horizon, real).transpose(0, 1))

@@ -4,12 +4,12 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.inference.inputs import at_most
-from dbn.inference.temporal.paths import centre_and_spread, paths_from, spans_of
+from dbn.inference.temporal.paths import centre_and_spread, misses, paths_from, spans_of
 from dbn.models.temporal import Temporal, Timeline
-from dbn.models.temporal.model import LEVELS, SPANS
+from dbn.models.temporal.model import CALIBRATED_STEPS, LEVELS, SPANS
 
 _PATHS, _FEWEST_ORIGINS, _MOST_ORIGINS, _VALUES = 32, 100, 500, 5000
-_IMAGINED_ERRORS = 10
+_IMAGINED_ERRORS, _STRETCHES = 10, 6
 _FARTHEST = 8.0
 
 
@@ -19,14 +19,14 @@ def _forecasts(
     """The errors and the spreads of forecasts from some of these steps, where the truth is among them too."""
     origins, horizon, real = (
         at_most(steps, min(max(_VALUES // model.real, _FEWEST_ORIGINS), _MOST_ORIGINS)),
-        2 ** (SPANS - 1),
+        CALIBRATED_STEPS,
         model.real,
     )
     parts = []
     count = _PATHS if trust or real < timeline.values.shape[1] else 1
-    for paths, truth in paths_from(model, timeline, origins, horizon, count, generator, trust):
+    for paths, unrest, truth in paths_from(model, timeline, origins, horizon, count, generator, trust):
         mean, spread = centre_and_spread(paths[..., :real])
-        parts.append((truth[..., :real] - mean, spread.clamp(min=1e-9)))
+        parts.append((truth[..., :real] - mean, (spread * unrest[:, None]).clamp(min=1e-9)))
     errors, spreads = map(torch.cat, zip(*parts, strict=True))
     return [
         errors.masked_fill(~torch.isin(timeline.ahead(origins, horizon)[0], steps)[..., None], torch.nan),
@@ -34,12 +34,15 @@ def _forecasts(
     ]
 
 
-def _trust(linear: Tensor, whole: Tensor, spreads: Tensor, evidence: float) -> float:
-    """The least-squares share of the hidden units' part, less what the paths' own noise adds to it."""
+def _trust(linear: Tensor, whole: Tensor, spreads: Tensor) -> float:
+    """The least-squares share of the hidden units' part, as far as several stretches of time agree on it."""
     part, weights = linear - whole, 1 / linear.square().nanmean(0).add(1e-12)
-    weights = weights / torch.arange(1, len(weights) + 1).to(weights)[:, None]
-    power = ((part.square() - spreads.square() / _PATHS) * weights).nansum()
-    return evidence * float(((linear * part * weights).nansum() / power.clamp(min=1e-9)).clamp(0, 1))
+    weights = weights / torch.arange(1, len(weights) + 1).to(weights)[:, None] ** 2
+    # The paths' own noise is no part of it.
+    power = ((part.square() - spreads.square() / _PATHS) * weights).nansum().clamp(min=1e-9)
+    shares = torch.stack([own.nansum() for own in (linear * part * weights).tensor_split(_STRETCHES)]) / power
+    doubt = 4 * _STRETCHES * shares.var() / shares.sum().square().clamp(min=1e-12)
+    return float(shares.sum().clamp(0, 1) * (1 - doubt).clamp(min=0))
 
 
 @torch.no_grad()
@@ -48,11 +51,14 @@ def calibrate(
 ) -> None:
     """Training steps tell the shape of the errors, and validation steps how much larger new ones are."""
     found, trust, evidence = [], 0.0, len(valid) / (len(valid) + 50)
+    model.usual_miss.copy_(
+        misses(model, timeline, at_most(train, 10_000)).nanmean(0).nan_to_num(1).clamp(min=0.01)
+    )
     for steps in filter(len, (valid, train)):
         (whole, spreads), (linear, _) = (
             _forecasts(model, timeline, steps, generator, own) for own in (1.0, 0.0)
         )
-        trust = _trust(linear, whole, spreads, evidence) if steps is valid else trust
+        trust = _trust(linear, whole, spreads) if steps is valid else trust
         found.append(linear.lerp(whole, trust) / spreads)
     model.trust.fill_(trust)
     spans, levels = spans_of(found[0].shape[1]), (torch.arange(LEVELS).to(model.errors) + 0.5) / LEVELS

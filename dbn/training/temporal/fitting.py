@@ -17,7 +17,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
 from dbn.training.plan import LoopSettings, Plan, StepSchedule, or_auto
 from dbn.training.session import Session
-from dbn.training.temporal.autoregression import Autoregression
+from dbn.training.temporal.autoregression import Autoregression, fit_corrections
 from dbn.training.temporal.calibration import calibrate
 from dbn.training.temporal.objectives import Conditional, Errors, Stretches, law_of
 
@@ -147,6 +147,8 @@ def fit_series(
     for depth in range(1, len(model.rbms) + 1):
         _train_layer(model, depth, timeline, splits, settings, session)
     if model.real:
+        fit_corrections(model, timeline, steps)
         calibrate(model, model.read(timeline), steps, splits["valid"], session.own_generator("calibration"))
         if refits:
             linear.fit(both)
+            fit_corrections(model, timeline, both)

@@ -1,0 +1,13 @@
+# An RNN-RBM on Bach's chorales (Boulanger-Lewandowski et al. 2012), scored on every frame of the test pieces.
+# The folder `chorales` under $DBN_DATA holds train, valid and test tables: `piece`, then a column for each note.
+data:
+  train: chorales
+  series: piece
+model:
+  hidden: [150]
+  past: 2
+  recurrent: 100
+stages:
+  - pretrain: {epochs: 100}
+  - evaluate: {likelihood_rows: 10000}
+  - sample: {n: 64}
