@@ -14,6 +14,7 @@ from dbn.data.settings import RatingColumns, Window
 from dbn.pipeline.config.schema import Config
 from dbn.pipeline.tasks.ratings import RatingsTask
 from dbn.pipeline.tasks.rows import RowsTask
+from dbn.pipeline.tasks.series import SeriesTask
 from dbn.registry import FAMILIES, METHODS
 from dbn.training.generative.architecture import HiddenLayer, ModelSettings
 from dbn.training.plan import LoopSettings
@@ -104,6 +105,11 @@ def page() -> str:
     for name in dict.fromkeys([*USUAL_ORDER, *sorted(stages)]):
         parts.append(table(f"`{name}`", stages[name], LoopSettings, stages[name].__doc__.splitlines()[0]))
     parts += [
+        table("Series runs: `model`", SeriesTask.model_settings, lead="See [Series](series.md)."),
+        *(
+            table(f"Series runs: `{name}`", stage, LoopSettings)
+            for name, stage in SeriesTask.stages.classes.items()
+        ),
         table("Ratings runs: `data.ratings`", RatingColumns, lead="See [Recommender](recommender.md)."),
         table("Ratings runs: `model`", RatingsTask.model_settings),
         *(table(f"Ratings runs: `{name}`", stage) for name, stage in RatingsTask.stages.classes.items()),

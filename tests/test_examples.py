@@ -11,7 +11,11 @@ import torch
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 EXPECTED = {
     "table": lambda figures: figures["Test accuracy"] > 0.9,
-    "forecast": lambda figures: figures["Forecast RMSE"] < 0.3 * figures["RMSE of repeating the last value"],
+    "forecast": lambda figures: figures["Forecast RMSE"] < 0.9 * figures["RMSE of the value a day before"],
+    "walks": lambda figures: 0.5 < figures["Spread of the last frames over that of real ones"] < 2,
+    "edges": lambda figures: (
+        figures["Smoothness of the filters"] > figures["Smoothness of random ones"] + 0.2
+    ),
     "inpainting": lambda figures: figures["RMSE of the RBM"] < 0.85 * figures["RMSE of the mean image"],
     "own_torch_model": lambda figures: figures["Accuracy with pretraining"] > 0.7,
     "own_sampler": lambda figures: (

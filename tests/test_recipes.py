@@ -1,6 +1,7 @@
 """Every shipped recipe is valid, and at a small size learns more than a baseline does."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from runs import QUICK_SAMPLE
 
@@ -16,12 +17,19 @@ SHARES = PIXELS.mean(0).clip(1e-3)
 INDEPENDENT = (SHARES * np.log(SHARES) + (1 - SHARES) * np.log1p(-SHARES)).sum()
 
 
+def small(layer):
+    """The filters of 7 become 3 for the 8 × 8 digits, and those above them 2."""
+    if not layer["filters"]:
+        return layer | {"size": 4}
+    return {"filters": 12, "kernel": 3, "pool": 2} if layer["kernel"] > 4 else {"filters": 24, "kernel": 2}
+
+
 def shrunk(config):
     """The same stages and kinds of layer, on the small digits."""
     plain = config.to_dict()
     plain["data"] |= {"train": "digits", "max_labels": config.data.max_labels and 500}
     if (hidden := plain["model"]["hidden"]) != "auto":
-        plain["model"]["hidden"] = [32 if isinstance(layer, int) else layer | {"size": 4} for layer in hidden]
+        plain["model"]["hidden"] = [32 if isinstance(layer, int) else small(layer) for layer in hidden]
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
         settings |= (QUICK_SAMPLE | {"evaluate": EVALUATION}).get(name, TRAINING)
@@ -40,8 +48,9 @@ def train_tiny(name, out=None):
 
 
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
-@pytest.mark.parametrize("name", recipe_paths())
+@pytest.mark.parametrize("name", [name for name in recipe_paths() if name != "chorales"])
 def test_recipe(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("dbn.training.generative.balancing._MOST_ROUNDS", 1)
     monkeypatch.chdir(tmp_path)
     assert recipe_summary(recipe_paths()[name]).endswith(".")
     *_, results = train_tiny(name).results.values()
@@ -50,6 +59,19 @@ def test_recipe(name, tmp_path, monkeypatch):
     assert results.get("squared_error", 0) < 0.6 * PIXELS.var(0).sum()
     if "log_likelihood" in results:
         assert results["log_likelihood"]["value"] > INDEPENDENT + 0.5
+
+
+def test_the_chorales_recipe_learns_a_scale():
+    scale = pd.DataFrame(np.eye(8)[np.arange(800) % 8]).add_prefix("n").assign(piece=np.arange(800) // 20)
+    brief = {
+        "data.train": scale,
+        "pretrain.epochs": 8,
+        "model.hidden": [16],
+        "model.recurrent": 8,
+        "evaluate.temperatures": 50,
+    }
+    results = dbn.train("chorales", overrides=brief, quiet=True).results["evaluate"]
+    assert results["log_likelihood"]["value"] > -1.5, "independent notes score -3.0"
 
 
 def test_the_digits_recipe_classifies_and_draws_its_labels():

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -186,3 +186,16 @@ def suggestion(name: Any, names: Iterable[Any]) -> str:
     known = [str(other) for other in names]
     close = difflib.get_close_matches(str(name), known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"The columns are {listed(known)}."
+
+
+def positions(names: Any, wanted: Sequence[str | int], source: Any = None, key: str = "") -> list[int]:
+    """Where each wanted name or position is. An absent one is -1, or an error that names `key` if given."""
+    lookup, found = Lookup.of(names), []
+    for name in wanted:
+        place = lookup.find(name)
+        if place < 0 and isinstance(name, int) and -len(names) <= name < len(names):
+            place = name % len(names)
+        if place < 0 and key:
+            raise DBNError(f"{source} has no column {name!r} ({key}). {suggestion(name, names)}")
+        found.append(place)
+    return found

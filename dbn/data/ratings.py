@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dbn.data.cells import cell_name, distinct, spelling, to_numbers, with_gaps
+from dbn.data.cells import cell_name, distinct, positions, spelling, to_numbers, with_gaps
 from dbn.data.readers import read_table
 from dbn.data.readers.parsing.notation import clean
-from dbn.data.roles import positions
 from dbn.data.settings import DataSettings, RatingColumns
 from dbn.data.sources import rows_in_memory
 from dbn.errors import DBNError, warn

@@ -1,30 +1,16 @@
 """Takes the targets and the row weights out of a table's columns."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import Lookup, cell_name, folded, is_numeric, suggestion, to_numbers
+from dbn.data.cells import cell_name, folded, is_numeric, positions, to_numbers
 from dbn.data.dataset import Dataset, default_names, issparse
 from dbn.data.encoders.targets import TargetEncoder
 from dbn.data.settings import DataSettings
 from dbn.errors import DBNError, warn
-
-
-def positions(names: Any, wanted: Sequence[str | int], source: Any = None, key: str = "") -> list[int]:
-    """Where each wanted name or position is. An absent one is -1, or an error that names `key` if given."""
-    lookup, found = Lookup.of(names), []
-    for name in wanted:
-        place = lookup.find(name)
-        if place < 0 and isinstance(name, int) and -len(names) <= name < len(names):
-            place = name % len(names)
-        if place < 0 and key:
-            raise DBNError(f"{source} has no column {name!r} ({key}). {suggestion(name, names)}")
-        found.append(place)
-    return found
 
 
 def take_columns(

@@ -27,7 +27,12 @@ def shaped(dataset: Dataset, source: Any, settings: DataSettings) -> Dataset:
     else:
         given = inputs.shape[1:]
     is_flat = len(given) == 1
-    if prod(given) != prod(shape) or not (is_flat or {*shape} <= {*given, 1}):
+    sides = [side for side in shape if side != 1]
+    if not (
+        prod(given) == prod(shape)
+        if is_flat
+        else [side for side in given if side != 1] in (sides, [*shape, 3])
+    ):
         found = f"{given[0]:,} columns" if is_flat else f"the shape {list(given)}"
         raise DBNError(
             f"data.image_shape is {shape}, which takes {prod(shape):,} values, but the rows of {source} have "

@@ -9,13 +9,21 @@ import numpy as np
 import pandas as pd
 
 from dbn.data import named
-from dbn.data.cells import cell_name, holds_numbers, is_gap_among_numbers, is_numeric, listed, with_gaps
+from dbn.data.cells import (
+    cell_name,
+    holds_numbers,
+    is_gap_among_numbers,
+    is_numeric,
+    listed,
+    positions,
+    with_gaps,
+)
 from dbn.data.dataset import Dataset, as_dataset, as_targets, default_names, dense_chunks, issparse
 from dbn.data.readers import formats, images, read_file
 from dbn.data.readers.parsing.archives import SPLIT_WORDS
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
-from dbn.data.roles import as_labels, positions, take_columns
+from dbn.data.roles import as_labels, take_columns
 from dbn.data.series.spectra import windows_and_spectra
 from dbn.data.settings import IN_MEMORY, NAMED_SETS, DataSettings, Files, InMemory, Source, shared_folder
 from dbn.data.shapes import shaped

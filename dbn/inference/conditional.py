@@ -16,7 +16,7 @@ from dbn.models.generative import padded
 from dbn.randomness import given_or_fresh, seeded, uniform_like
 from dbn.samplers.annealing import MAX_TEMPERATURES, AnnealingPath
 
-_MARGINAL_SAMPLES = 1000
+_MARGINAL_SAMPLES, _MOST_FILTER_STEPS = 1000, 9
 
 
 def _chain_model(model: DBN | DBM) -> tuple[Bipartite, bool]:
@@ -52,6 +52,9 @@ def _sampled(
 ) -> Tensor:
     """(rows, visible) conditional means, or (rows, draws, visible) samples."""
     (chain_model, has_energy), layer, width = _chain_model(model), model.bottom, rows.shape[1]
+    if has_filters := bool(model.geometries[0]):
+        # Sparse filters have modes far from any image, which annealing and long chains would find.
+        steps = min(steps, _MOST_FILTER_STEPS)
     units, chains, warm_up = chain_model.visible, max(chains, draws or 0), max(1, steps // 3)
 
     def standard(values: Tensor) -> Tensor:
@@ -61,7 +64,7 @@ def _sampled(
     results = []
     for part in chunks(rows, chains * model.widest):
         clamp = standard(part)
-        if not has_energy:
+        if has_filters or not has_energy:
             states = chain_model.gibbs(standard(model.fill(part)), warm_up, generator, clamp)
         else:
             states = _annealed(chain_model, clamp, chains, warm_up, generator)
@@ -109,7 +112,7 @@ def complete(
     For an RBM and a DBM the chains target the true conditional. For a DBN they alternate the first layer's
     recognition and generative weights. That is the first RBM's conditional until up-down unties them; after
     it the recognition weights carry what the upper layers know, and the chains come as near to the DBN's
-    conditional as those weights are to its posterior.
+    conditional as those weights are to its posterior. Under filters, short chains start from mean field.
     """
     _check(method, draws=draws, steps=steps, chains=chains)
     deep = as_deep(model)

@@ -69,7 +69,9 @@ class Blocks:
         """log Σ exp(field) of each block: the log odds that one of its units is on."""
         if can_compile(field) and field.shape[-1] == self.size:
             return _LogOdds.apply(field, self)
-        return self.table(field).logsumexp(-2)
+        # `logsumexp` cannot be exported where there may be no rows.
+        peak = (table := self.table(field)).detach().amax(-2)
+        return (table - peak.unsqueeze(-2)).exp().sum(-2).log() + peak
 
     def _fits(self, values: Tensor, width: int) -> bool:
         return can_compile(values) and not needs_graph(values) and values.shape[-1] == width

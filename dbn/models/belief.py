@@ -128,7 +128,7 @@ class DBN(Generative):
         return net
 
     def couplings(self) -> Sequence[Coupling]:
-        return [*(layer.coupling() for layer in self.directed), self.top.coupling()]
+        return [part.coupling() for part in self.parts]
 
     @torch.no_grad()
     def draw_weights(self, generator: Generator | None) -> None:
@@ -137,7 +137,7 @@ class DBN(Generative):
             layer.generative_weight.copy_(layer.recognition_weight.mT)
 
     def spec(self) -> dict[str, Any]:
-        return {"rbms": [RBM.spec(part) for part in (*self.layers, self.top)], "classes": self.classes}  # type: ignore[arg-type]
+        return {"rbms": [RBM.spec(part) for part in self.parts], "classes": self.classes}  # type: ignore[arg-type]
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "DBN":
@@ -152,6 +152,10 @@ class DBN(Generative):
         return list(self.layers)  # type: ignore[arg-type]
 
     @property
+    def parts(self) -> list[DirectedLayer | RBM]:
+        return [*self.directed, self.top]
+
+    @property
     def top_input_units(self) -> Units:
         """The top RBM's visible units without the labels."""
         units = self.top.visible.units
@@ -160,7 +164,7 @@ class DBN(Generative):
     @property
     def layer_units(self) -> list[Units]:
         first = self.bottom.units if self.layers else self.top_input_units
-        return [first, *(part.hidden_units.output for part in (*self.directed, self.top))]
+        return [first, *(part.hidden_units.output for part in self.parts)]
 
     def to_rbms(self) -> list[RBM]:
         """Copies of the stack's RBMs. After up-down, the lower ones take the recognition weights."""

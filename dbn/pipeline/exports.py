@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from dbn.data import Dataset, Rows, read_dataset, read_table, windowed, write_table
-from dbn.data.cells import is_numeric
+from dbn.data.cells import is_numeric, positions
 from dbn.data.dataset import issparse
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.readers import pieces_of, read_file
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
-from dbn.data.roles import positions
 from dbn.data.sequences.alignment import FASTA, NAME, column_of
 from dbn.data.series.windows import series_name
 from dbn.data.sources import source_files

@@ -129,7 +129,7 @@ def _for_columns(encoder: Encoder, settings: DataSettings) -> tuple[list[Line], 
 
 def _filters_for(side: int) -> str:
     """Layers of filters until the maps are small, and a dense layer on top."""
-    layers = []
+    layers: list[str] = []
     while side > _SMALL_MAP:
         kernel, pool = 4 if layers else 7, 2 if side < 48 else 4
         layers.append(f"{{filters: {min(64, 24 * 2 ** len(layers))}, kernel: {kernel}, pool: {pool}}}")

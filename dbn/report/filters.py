@@ -31,7 +31,7 @@ def projected(couplings: Sequence[Coupling], most: int) -> Tensor:
     reach = top.geometry["kernel"] if top.geometry else inputs[1:]
     for own in (below.geometry for below in reversed(couplings[:-1]) if top.geometry):
         reach = [side * own["pool"] + kernel - 1 for side, kernel in zip(reach, own["kernel"], strict=True)]
-    return values.view(-1, *inputs)[(..., *map(slice, reach))].cpu()
+    return values.view(-1, *inputs)[(slice(None), slice(None), *map(slice, reach))].cpu()
 
 
 def _curves(signals: np.ndarray) -> bytes:

@@ -88,7 +88,7 @@ def over_time(
             _in_own_units(found[key][own, ahead - 1, place], shown[place], encoder)
             for key in ("truth", "model", "low", "high")
         )
-        floor = 0 if encoder.used[shown[place]].nonnegative else None
+        floor = 0 if encoder.used[shown[place]].nonnegative else -np.inf
         axes.fill_between(times, low.clip(floor), high, color=ORANGE, alpha=0.25, linewidth=0)
         axes.plot(times, truth, color=INK, linewidth=0.8)
         axes.plot(times, mean.clip(floor), color=ORANGE, linewidth=0.9)

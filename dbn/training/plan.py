@@ -23,7 +23,7 @@ def scheduled(steps: StepSchedule, progress: float) -> int:
     return steps if isinstance(steps, int) else steps[int(progress * len(steps))]
 
 
-def or_auto(setting: Any, usual: float) -> Any:
+def or_auto(setting: Any, usual: Any) -> Any:
     return usual if setting == "auto" else setting
 
 

@@ -42,7 +42,8 @@ class LayerSettings(ChainSettings):
     generative_weight: Positive = 0.01
     """For `hybrid`: the weight of log p(v, label) beside log p(label | v)."""
     sparsity_target: Fraction | None = None
-    """The mean activity to pull each hidden unit towards, under a sampler."""
+    """The mean activity to pull each hidden unit towards, under a sampler. Filters have
+    [defaults of their own](images.md#defaults) for this and a few other settings."""
     sparsity_cost: NonNegative = 1.0
     """How hard `sparsity_target` pulls."""
     l1_decay: NonNegative = 0.0

@@ -48,10 +48,10 @@ class Whitening:
         gains = np.clip(levels / levels[-1], 1, _MOST_WEAKENING**2) ** -0.5
         return (gains / np.sqrt((power * np.interp(self.radii, _RADII, gains) ** 2).mean())).tolist()
 
-    def _bridged(self, rows: Tensor) -> Tensor:
-        """Gaps get the values that are likeliest under the spectrum, by conjugate gradients."""
+    def bridged(self, rows: Tensor, aim: Tensor | float = 0.0) -> Tensor:
+        """Gaps get the values that bring the whitened rows nearest to `aim`, by conjugate gradients."""
         gaps, values = rows.isnan(), rows.nan_to_num()
-        residual = direction = -self._filtered(values, 2) * gaps
+        residual = direction = self._filtered(aim - self._filtered(values, 1), 1) * gaps
         for _ in range(_FILL_ITERATIONS):
             curved, before = (
                 self._filtered(direction, 2) * gaps,
@@ -67,7 +67,7 @@ class Whitening:
         if not has_gaps:
             return self._filtered(rows, 1)
         incomplete = (gaps := rows.isnan()).any(1)
-        whole = rows.index_put((incomplete,), self._bridged(rows[incomplete]))
+        whole = rows.index_put((incomplete,), self.bridged(rows[incomplete]))
         return self._filtered(whole, 1).masked_fill(gaps, math.nan)
 
     def undone(self, rows: Tensor) -> Tensor:

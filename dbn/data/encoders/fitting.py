@@ -59,7 +59,8 @@ def fit_planes(inputs: Any, visible: str, settings: DataSettings, are_signals: b
     inputs = np.asanyarray(inputs)[:, None] if inputs.ndim == 2 else inputs
     visible = "gaussian" if visible == "auto" and not are_inked(inputs) else visible
     plain: Any = fit_encoder(inputs, visible=visible, settings=settings)
-    encoder = PlanesEncoder(**asdict(plain) | {"shape": shape} | layout_of(tuple(shape), are_signals))
+    fields: Any = asdict(plain) | {"shape": shape} | layout_of(tuple(shape), are_signals)
+    encoder = PlanesEncoder(**fields)
     if not (settings.whiten and encoder.family == "gaussian" and len(encoder.planes) == 3):
         return encoder
     return replace(encoder, gains=Whitening(encoder.planes[1:]).gains_for(encoder.encode(inputs).sample(500)))

@@ -68,6 +68,13 @@ class PlanesEncoder(ArrayEncoder):
         values = self.whitening.undone(values.float()) if self.whitening else values
         return super().decode(values[:, self.order.argsort()])
 
+    def fill(self, inputs: Any, encoded: Tensor, *, drawn: bool = False) -> Any:
+        if self.whitening:
+            # Undoing the whitening would spread what the model says of a hole far beyond it.
+            given = super().encode(inputs).tensor()[:, self.order]
+            encoded = self.whitening.applied(self.whitening.bridged(given, encoded.cpu().float()), False)
+        return super().fill(inputs, encoded)
+
     def log_jacobian(self, inputs: Any) -> np.ndarray:
         total = super().log_jacobian(inputs)
         if self.whitening:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import cell_name, distinct, spelling
-from dbn.data.roles import positions
+from dbn.data.cells import cell_name, distinct, positions, spelling
 from dbn.data.series.clock import JITTER, Clock
 from dbn.data.series.dates import NUMBER, Times, readings
 from dbn.data.series.times import refuse_backwards
@@ -89,7 +88,7 @@ class _Order:
 def _ordered(
     columns: pd.DataFrame, codes: np.ndarray, ties: np.ndarray, clock: Clock | None, settings: DataSettings
 ) -> _Order:
-    found = readings(columns, clock and clock.form, settings.time_format)
+    found = readings(columns, clock.form if clock else None, settings.time_format)
     if clock and (found[0].form == NUMBER) != (clock.form == NUMBER):
         kinds = ("numbers", "dates") if clock.form == NUMBER else ("dates", "numbers")
         raise DBNError("The model's times are {}, but these are {}.".format(*kinds))
@@ -125,7 +124,9 @@ def _checked_strides(found: _Order, ties: np.ndarray) -> np.ndarray:
             wall = found.times.wall[found.order]
             stamps = clock.shown(wall[clashes])
             is_change = (
-                stamps.month.isin(_CHANGE_MONTHS) & stamps.hour.isin(_CHANGE_HOURS) & (stamps.weekday >= 5)
+                stamps.month.isin(_CHANGE_MONTHS)
+                & stamps.hour.isin(_CHANGE_HOURS)
+                & (stamps.day_of_week >= 5)
             )
         for place in clashes[~is_change][:1]:
             raise DBNError(

@@ -40,7 +40,7 @@ def _log_priors(step: Step, hidden: Tensor, generator: Generator) -> Tensor:
         return hidden_weights(step.layers[0], hidden, step.real)
     rows, count = len(step.mean), hidden.shape[-2]
     *middle, top = (repeated(layer, count) for layer in step.layers[1:])
-    lower, total = hidden.expand(rows, count, -1).flatten(0, 1), 0
+    lower, total = hidden.expand(rows, count, -1).flatten(0, 1), hidden.new_zeros(rows * count)
     for layer in middle:
         upper = layer.hidden.sample(field := layer.hidden_field(lower), generator)
         total += layer.visible.log_probability(
@@ -57,7 +57,7 @@ def unnormalized(step: Step, rows: Tensor, generator: Generator) -> Tensor:
     plain = step.inverse_root.logdet() - first.free_energy(step.visible(standard.nan_to_num()))
     if is_plain.all():
         return jacobian + plain
-    hidden, proposal = all_states(first), 0
+    hidden, proposal = all_states(first), rows.new_zeros(())
     if hidden is None:
         field = first.hidden_field(step.visible(step.completed(standard, _GAP_SWEEPS, generator)))
         hidden = first.hidden.sample(fields := field[:, None].repeat(1, _DRAWS, 1), generator)

@@ -45,9 +45,8 @@ def _real_gaps(model: Temporal, timeline: Timeline, filled: Tensor, generator: G
     scales = torch.where(
         age[touched, None] >= past, typical, torch.where(age[touched, None] > 0, 2 * stride, 1)
     )
-    effects = torch.where(
-        (age[places] >= past)[..., None], *(one[:, columns].transpose(0, 1) for one in (usual, early))
-    )
+    usual, early = (one[:, columns].transpose(0, 1) for one in (usual, early))
+    effects = torch.where((age[places] >= past)[..., None], usual, early)
     effects = (effects * is_inside[..., None] / scales[local]) @ mixing
     equations = (local[..., None] * real + torch.arange(real)).flatten()
     unknowns = torch.arange(len(steps)).repeat_interleave((past + 1) * real)

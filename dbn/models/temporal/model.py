@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from dbn.models.bipartite import Bipartite
 from dbn.models.checks import check_weight_count
 from dbn.models.layer_pair import linear
 from dbn.models.rbm import RBM
@@ -105,7 +106,7 @@ class Temporal(Stored):
         self.rbms: Any = nn.ModuleList(RBM.between(low, high, None, generator) for low, high in pairs)
         self.rbms[0].visible.requires_grad_(False)
         shapes = [low.size + high.size for low, high in pairs]
-        self.shifts = nn.ModuleList(
+        self.shifts: Any = nn.ModuleList(
             linear(torch.zeros(inputs, count), torch.zeros(count)) for count in shapes
         )
         self.volatility = Volatility(real, calendar)
@@ -217,7 +218,7 @@ class Temporal(Stored):
         features = torch.cat([recent, moves, context.calendar, is_first, context.memory], 1)
         if dropout and dropout[0]:
             features = features * (uniform_like(features, dropout[1]) >= dropout[0]) / (1 - dropout[0])
-        layers = []
+        layers: list[Bipartite] = []
         for rbm, shift in zip(self.rbms[:depth], self.shifts, strict=False):
             lower, upper = shift(features).split(rbm.sizes, 1)
             if real and not layers:

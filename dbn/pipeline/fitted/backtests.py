@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from dbn.data.roles import positions
+from dbn.data.cells import positions
 from dbn.errors import DBNError
 from dbn.inference.inputs import at_most
 from dbn.inference.temporal.backtest import backtest, figures

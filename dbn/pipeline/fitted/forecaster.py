@@ -12,9 +12,8 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from dbn.data import DataSettings, encoder_from_dict
-from dbn.data.cells import Lookup, listed, spelling, suggestion
+from dbn.data.cells import Lookup, listed, positions, spelling, suggestion
 from dbn.data.encoders.table import TableEncoder
-from dbn.data.roles import positions
 from dbn.data.series.clock import JITTER, Clock
 from dbn.data.series.dates import Times, readings
 from dbn.data.series.panel import Panel, arranged
@@ -148,7 +147,7 @@ class Forecaster(Trained):
 
     def _summary(self, raw: Tensor, fair: Tensor, coverage: float) -> pd.DataFrame:
         """Numbers get their mean and their bands. Words get the likeliest one, and empty bands."""
-        likeliest, columns = self.encoder.decode(raw.mean(0)), {}
+        likeliest, columns = self.encoder.decode(raw.mean(0)), dict[str, Any]()
         means, draws = (self.encoder.decode(paths.flatten(0, 1)) for paths in (raw, fair))
         for name, column in likeliest.items():
             low = high = np.nan
@@ -307,7 +306,10 @@ class Forecaster(Trained):
     @plain_modes()
     def evaluate(self, data: Any = None, **settings: Any) -> dict[str, Any]:
         """A backtest and the likelihood, on `data` or on the run's held-out steps, as in that stage."""
-        chosen, results = validated(SeriesEvaluate, self.stage_settings("evaluate", **settings)), {}
+        chosen, results = (
+            validated(SeriesEvaluate, self.stage_settings("evaluate", **settings)),
+            dict[str, Any](),
+        )
         if data is None:
             parts = series_parts(self.data_settings, self.config["seed"], self.clock)
             part = parts[results.setdefault("split", self.own_split(as_splits(parts), chosen.split)[0])]

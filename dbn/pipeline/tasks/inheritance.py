@@ -97,7 +97,7 @@ def _top_without_labels(net: DBN) -> RBM:
 def layers_of(source: DBN | DBM) -> list[Layer]:
     if isinstance(source, DBM):
         return [Layer(units, {}) for units in source.layer_units[1:]]
-    return [Layer(part.hidden_units, part.geometry) for part in (*source.directed, source.top)]
+    return [Layer(part.hidden_units, part.geometry) for part in source.parts]
 
 
 def inherit_stack(source: DBN, rbms: list[RBM], same_labels: bool) -> int:

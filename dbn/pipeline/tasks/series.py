@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator, Field
 
 from dbn.data import Splits
-from dbn.data.roles import positions
+from dbn.data.cells import positions
 from dbn.errors import DBNError
 from dbn.models.temporal import Temporal
 from dbn.pipeline.config.schema import Config

@@ -98,5 +98,12 @@ class Conditional(Objective):
             return top.free_energy(visible) + hidden_weights(
                 top, states, step.real * (self.depth == 1)
             ).logsumexp(1)
-        chains = top.detached().gibbs(visible, scheduled(self.sweeps, self.progress), generator)
+        timeline, places, is_scored = batch.context
+        if "visible" not in self.chains:
+            self.chains["visible"] = visible.new_full((len(timeline), visible.shape[1]), torch.nan)
+        # Each step keeps a chain of its own from one epoch to the next, since each has a model of its own.
+        kept = self.chains["visible"][places[is_scored]]
+        start = torch.where(kept.isnan(), visible, kept)
+        chains = top.detached().gibbs(start, scheduled(self.sweeps, self.progress), generator)
+        self.chains["visible"][places[is_scored]] = chains
         return top.free_energy(visible) - top.free_energy(chains)

@@ -44,7 +44,7 @@ class _Pooling(NamedTuple):
     cells: Ints
     rows: int
     size: int
-    count: int
+    blocks: int
     places: int
     space: Floats
     key: int
@@ -54,11 +54,11 @@ class _Pooling(NamedTuple):
 def _pool_tile(launch: Any, row: int, first: int, tile: Floats) -> None:
     """WIDTH blocks are gathered so that each has a lane, and each place in a block a vector."""
     job = launch[0]
-    size, lanes, field = job.size, min(WIDTH, job.count - first), at(job.field, row * job.size)
+    size, lanes, field = job.size, min(WIDTH, job.blocks - first), at(job.field, row * job.size)
     has_off_state, has_field = job.wanted >= _MEANS, is_given(job.field)
     peak, mass = full(0.0 if has_off_state else _NOTHING), full(0.0)
     for place in range(job.places):
-        cells, own = at(job.cells, place * job.count + first), at(tile, place * WIDTH)
+        cells, own = at(job.cells, place * job.blocks + first), at(tile, place * WIDTH)
         store(own, 0, _NOTHING)
         for lane in range(lanes):
             if cells[lane] < size:
@@ -70,16 +70,16 @@ def _pool_tile(launch: Any, row: int, first: int, tile: Floats) -> None:
         mass = mass + weight
     if job.wanted == _LOG_ODDS:
         # `minus_log` reads bits, so the last term carries NaN through.
-        store_some(job.out, row * job.count + first, lanes, peak - minus_log(mass) + 0.0 * mass)
+        store_some(job.out, row * job.blocks + first, lanes, peak - minus_log(mass) + 0.0 * mass)
         return
     if has_off_state:
         factor = 1.0 / (mass + exp_of_minus(peak))
     else:
-        factor = load_some(job.totals, row * job.count + first, lanes) / mass
+        factor = load_some(job.totals, row * job.blocks + first, lanes) / mass
     mark, passed = uniform(job.key, first, row, 0, 0) if job.wanted == _DRAWS else full(0.0), 0
     out = at(job.out, row * size)
     for place in range(job.places):
-        cells, value = at(job.cells, place * job.count + first), load(tile, place * WIDTH) * factor
+        cells, value = at(job.cells, place * job.blocks + first), load(tile, place * WIDTH) * factor
         if job.wanted == _DRAWS:
             mark = mark - value
             value, passed = where((mark < 0.0) & ~passed, 1.0, 0.0), mark < 0.0
@@ -94,7 +94,7 @@ def _pool(launch: Any) -> None:
     tile = at(job.space, next_member(launch) * job.places * WIDTH)
     row = next_task(launch)
     while row < job.rows:
-        for first in range(0, job.count, WIDTH):
+        for first in range(0, job.blocks, WIDTH):
             _pool_tile(launch, row, first, tile)
         row = next_task(launch)
 
