@@ -5,9 +5,9 @@ data:
   series: piece
 model:
   hidden: [150]
-  past: 2
+  past: 1
   recurrent: 100
 stages:
-  - pretrain: {epochs: 100}
+  - pretrain: {epochs: 100, dropout: 0.5, learning_rate: 0.015, weight_decay: 0.0004}
   - evaluate: {likelihood_rows: 10000}
   - sample: {n: 64}

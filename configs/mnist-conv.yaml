@@ -7,15 +7,15 @@ model:
   hidden:
     - {filters: 32, kernel: 7, pool: 2}
     - {filters: 64, kernel: 4, pool: 2}
-    - 600
+    - 1500
   labels: true
 stages:
   - pretrain:
       layers:
         - {}
         - {epochs: 2}
-        - {epochs: 10, learning_rate: 0.004, sparsity_target: 0.05, weight_decay: 0.00005}
-  - updown: {epochs: 2}
+        - {epochs: 10, learning_rate: 0.004, momentum: 0, sparsity_target: 0.03, weight_decay: 0.00002}
+  - updown: {epochs: 3, learning_rate: 0.0015, momentum: 0, weight_decay: 0, discriminative_weight: 5}
   - sample: {n: 500}
-  - finetune: {epochs: 12, dropout: 0.3, adversarial: 0, learning_rate: 0.003, weight_decay: 0, compare: true}
+  - finetune: {epochs: 10, dropout: 0.3, adversarial: 0, learning_rate: 0.002, weight_decay: 0, compare: true}
   - evaluate: {likelihood: false}

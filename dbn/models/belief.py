@@ -211,6 +211,13 @@ class DBN(Generative):
         model = self.top.undirected()
         return model if label is None else model.given_last_block(self.one_hot(label))
 
+    def chain_labels(self, n: int, generator: Generator) -> Tensor | None:
+        """Above filters no chain passes from one label to another, so labels are drawn as the data had
+        them."""
+        if not (self.classes and self.geometries[0] and self.top.visible.has_seen_data):
+            return None
+        return torch.multinomial(self.top.visible.mean[-self.classes :], n, True, generator=generator)
+
     def posterior(self, visible: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
         (*lower, top), values = self.layer_pairs(), self.fill(visible)
         for pair in lower:

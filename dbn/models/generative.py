@@ -137,6 +137,10 @@ class Model(Stored):
             limit = MAX_SAMPLE_VALUES // self.layer_units[0].size
             raise DBNError(f"{n:,} samples would not fit in memory; the limit is {limit:,} at a time.")
 
+    def chain_labels(self, n: int, generator: Generator) -> Tensor | None:
+        """The label to hold in each chain that is given none, if free chains would get their shares wrong."""
+        return None
+
     @torch.no_grad()
     def sample(
         self,
@@ -158,6 +162,13 @@ class Model(Stored):
         """
         self.check_sample_size(n, steps)
         generator = given_or_fresh(generator, self.reference.device)
+        if label is None and (labels := self.chain_labels(n, generator)) is not None:
+            chain: Any = {"steps": steps, "means": means, "method": method, "temperatures": temperatures}
+            counts = ((own, count) for own, count in enumerate(labels.bincount().tolist()) if count)
+            rows = torch.cat(
+                [self.sample(count, label=own, generator=generator, **chain) for own, count in counts]
+            )
+            return rows[labels.argsort(stable=True).argsort()]
         model = self.undirected(label)
         usual = "tempering" if temperatures != 1 else "pcd" if model.trajectory is None else "trajectory"
         kind = METHODS.find(usual if method == "auto" else method)

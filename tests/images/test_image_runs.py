@@ -79,7 +79,10 @@ def test_whitening_can_be_undone_and_keeps_the_density(generator):
 
 def test_a_hole_is_filled_and_the_rest_stays(no_balancing):
     images = stripes(200)[0].astype(np.float32)
-    fitted = dbn.train(config(images, {"pretrain": {"epochs": 40}}, hidden=[FILTERS | {"filters": 12, "kernel": 5}]), quiet=True)
+    fitted = dbn.train(
+        config(images, {"pretrain": {"epochs": 40}}, hidden=[FILTERS | {"filters": 12, "kernel": 5}]),
+        quiet=True,
+    )
     whole = stripes(8, seed=1)[0].astype(np.float32)
     holed = whole.copy()
     holed[:, 3:6, 4:7] = np.nan

@@ -44,17 +44,17 @@ def _centres(view: Tensor, generator: Generator) -> Tensor:
 
 @torch.no_grad()
 def balance(top: RBM, data: Batch, below: dict[str, Any], session: Session) -> None:
-    """`data` holds features of the layer with the geometry `below`. Label units keep their biases."""
+    """`data` holds features of the layer with the geometry `below`."""
     mean, generator = data.mean(data.values), session.shared_generator("balance", device=session.device)
     centres = _centres(view := _view(centred := data.values - mean, below), generator)
     shares, gram = data.mean(members := _members(view, centres)), centred @ centred.T
     # Each raises the log odds of one cluster by about 1, and leaves the others.
     ridge = (gram.trace() / 100 + 1e-6) * torch.eye(len(gram)).to(gram)
     directions = torch.linalg.solve(gram + ridge, members - shares).T @ centred
-    bias, gains, before = top.visible_bias[: len(mean)], torch.ones_like(shares), torch.zeros_like(shares)
+    bias, gains, before = top.visible_bias, torch.ones_like(shares), torch.zeros_like(shares)
     best = math.inf, bias.clone()
     for _ in range(_MOST_ROUNDS):
-        states = top.sample(_CHAINS, generator=generator)[:, : len(mean)]
+        states = top.sample(_CHAINS, generator=generator)
         drawn = _members(_view(states - mean, below), centres).mean(0)
         if (error := float((shares.sqrt() - drawn.sqrt()).square().sum())) < best[0]:
             best = error, bias.clone()

@@ -139,7 +139,7 @@ def pretrain(
             monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
             train(title.format(index + 1), learner, shown.train, plan, session, monitor)
             learners.append(learner)
-            if role.is_sampled and rbms[0].geometry and not rbm.geometry:
+            if role.is_sampled and rbms[0].geometry and not (rbm.geometry or classes):
                 balance(rbm, shown.train.sample(BALANCED_ROWS), rbms[index - 1].geometry, session)
         if index < len(rbms) - 1:
             draw = partial(_handed_up, rbm, gain, session.data_noise)

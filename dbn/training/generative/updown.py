@@ -103,7 +103,7 @@ def up_down(net: DBN, data: TrainingData, settings: UpDownSettings, session: Ses
     role = LayerRole(net.classes, is_grey=grey, batch_size=plan.batch_size, ranks=session.ranks)
     monitor = deep_monitor(net, data, settings.track, session)
     train("all layers", UpDown(net, settings, role), examples, plan, session, monitor)
-    if net.geometries[0] and not net.top.geometry:
+    if net.geometries[0] and not (net.top.geometry or net.classes):
         batch = examples.sample(BALANCED_ROWS)
         features = replace(batch, values=net.transform(batch.values, layer=len(net.layers)))
         balance(net.top, features, net.geometries[-2], session)

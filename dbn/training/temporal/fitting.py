@@ -28,9 +28,10 @@ _MOST_CORRELATED = 256
 
 class SeriesPretrain(LoopSettings):
     gibbs_steps: StepSchedule = 15
-    """The sweeps of CD. A layer of up to 10 units gets its exact gradient instead."""
+    """The sweeps of each step's own chain for an update. A layer of up to 10 units gets its exact gradient
+    instead."""
     dropout: Fraction | Auto = "auto"
-    """The share of the context that each update leaves out; `auto` is 0.3 with a recurrent network, else
+    """The share of the context that each update leaves out; `auto` is 0.5 with a recurrent network, else
     0."""
 
 
@@ -75,7 +76,7 @@ def _train_layer(
     steps, rbm = splits["train"], model.rbms[depth - 1]
     data = Stretches.of(timeline, steps, bool(model.recurrent))
     objective = Conditional(
-        model, depth, settings.gibbs_steps, or_auto(settings.dropout, 0.3 * bool(model.recurrent))
+        model, depth, settings.gibbs_steps, or_auto(settings.dropout, 0.5 * bool(model.recurrent))
     )
     batch = data.take(at_most(torch.arange(len(data)), 5000 * len(data) // len(steps) + 1))
     rbm.visible.remember(
@@ -88,16 +89,16 @@ def _train_layer(
     resting = torch.full_like(rbm.hidden_bias, 0.5)[None]
     rbm.visible_bias.copy_(rbm.coupling().down(-resting, rbm.visible.base()[0])[0])
     counted = Examples(Rows(len(steps), 0, torch.empty_like))
-    updates = 1500 if model.real else 6000
+    updates = 1500 if model.real else 3000
     own = settings.model_copy(
         update={"batch_size": or_auto(settings.batch_size, min(256, max(32, len(steps) // 10)))}
     )
     plan = own.plan(
         counted,
         updates=updates,
-        adam_rate=0.01 if rbm.sizes[1] < 32 else 0.003,
+        adam_rate=0.01,
         momentum_rate=0.001,
-        prior=1,
+        prior=1 if model.real else 5,
         epoch_range=(1, 100),
     )
     plan = replace(plan, batch_size=max(1, plan.batch_size * len(data) // len(steps)))
