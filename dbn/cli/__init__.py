@@ -4,6 +4,7 @@ from dbn.cli.group import main
 from dbn.cli.querying import evaluate, export, forecast, impute, predict, sample, score, transform
 from dbn.cli.recommending import recommend
 from dbn.cli.training import init, recipes, train
+from dbn.cli.viewing import compare, explore
 
 for _command in (
     init,
@@ -17,6 +18,8 @@ for _command in (
     score,
     recommend,
     evaluate,
+    compare,
+    explore,
     export,
 ):
     main.add_command(_command)

@@ -6,13 +6,16 @@ it is imported only when a chart is drawn.
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from dbn.report.blocks import cell, shortened
 from dbn.report.pictures import saved
@@ -26,6 +29,9 @@ DOTS_PER_INCH = 144
 BLUE, ORANGE, GREY, INK = "#2b6cb0", "#dd6b20", "#a0aab6", "#2d3748"
 # Without this, a `$` in a column's name or a label would start a formula.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
+STAND_INS = "Names"
+"""The note in a chart's file that lists the names for which numbers stand."""
+_standing_in: ContextVar[tuple[str, ...]] = ContextVar("names in the chart being drawn", default=())
 _MOST_BARS = 8
 _MOST_NAMED = 40
 
@@ -60,15 +66,22 @@ class Panels:
         canvas = FigureCanvasAgg(self.figure)
         canvas.draw()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        return saved(image, "PNG", compress_level=3, dpi=(DOTS_PER_INCH, DOTS_PER_INCH))
+        notes, names = PngInfo(), _standing_in.get()
+        notes.add_itxt(STAND_INS, json.dumps(names))
+        _standing_in.set(())
+        return saved(image, "PNG", pnginfo=notes, compress_level=3, dpi=(DOTS_PER_INCH, DOTS_PER_INCH))
 
 
 def _label(text: Any, limit: int = 24) -> str:
-    """A letter that the font lacks becomes a box here, since matplotlib would warn of each as it drew one."""
+    """A name that the font cannot draw, as in Chinese, becomes a number. The page lists it under the
+    chart."""
     from matplotlib.font_manager import FontProperties, findfont, get_font
 
-    font = get_font(findfont(FontProperties()))
-    return "".join(letter if font.get_char_index(ord(letter)) else "□" for letter in shortened(text, limit))
+    font, line = get_font(findfont(FontProperties())), shortened(text, limit)
+    if all(font.get_char_index(ord(letter)) for letter in line):
+        return line
+    _standing_in.set(names := tuple(dict.fromkeys([*_standing_in.get(), str(text)])))
+    return f"[{names.index(str(text)) + 1}]"
 
 
 def name_axes(axes: Axes, title: str, across: str = "", up: str = "") -> None:
@@ -78,20 +91,23 @@ def name_axes(axes: Axes, title: str, across: str = "", up: str = "") -> None:
     axes.set_ylabel(up, fontsize=8.5, **_PLAIN)
 
 
-def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]]) -> bytes:
-    """Each panel is a title, the name of its figure, and a curve for each split."""
+def curves(panels: Sequence[tuple[str, str, dict[str, Curve]]], runs: Sequence[str] = ()) -> bytes:
+    """Each panel is a title, the name of its figure, and a curve for each split, or for each of the
+    `runs`."""
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     chart = Panels(len(panels), 3, (2.05 if len(panels) > 2 else 3.4, 1.8))
     for axes, (title, figure, lines) in zip(chart.axes, panels, strict=True):
         for split, (epochs, values) in lines.items():
             color, marker = ORANGE if split == "validation" else BLUE, "o" if len(epochs) < 5 else ""
-            axes.plot(epochs, values, color=color, marker=marker, markersize=4, linewidth=1.5, label=split)
+            color = f"C{runs.index(split)}" if runs else color
+            axes.plot(epochs, values, color=color, marker=marker, markersize=4, linewidth=1.5)
         if figure == "error":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         if any(lines):
-            axes.legend(fontsize=8, frameon=False)
+            for text in axes.legend(axes.lines, [*map(_label, lines)], fontsize=8, frameon=False).get_texts():
+                text.set(**_PLAIN)
         name_axes(axes, title, "epoch", figure)
     return chart.png()
 
@@ -180,6 +196,21 @@ def correlation_matrix(correlations: np.ndarray, names: Sequence[str]) -> bytes:
     scale = axes.inset_axes((1 - 1.3 * inch, 1 + 0.06 * inch, 1.3 * inch, 0.08 * inch))
     chart.figure.colorbar(axes.images[0], scale, location="top", ticks=(-1, 0, 1))
     scale.tick_params(labelsize=7, length=0, pad=1, labelcolor=INK)
+    return chart.png()
+
+
+def weight_map(weights: np.ndarray, names: Sequence[str], units: Sequence[int]) -> bytes:
+    """`weights` is (inputs, units)."""
+    labels, reach = [_label(name) for name in names], max(np.abs(weights).max(), 1e-9)
+    size = max(2, 0.2 * len(units)), max(0.6, 0.2 * len(names))
+    chart = Panels(1, 1, size, left=0.4 + 0.075 * max(map(len, labels)))
+    (axes,) = chart.axes
+    axes.imshow(weights, interpolation="nearest", aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach)
+    axes.set_xticks(range(len(units)), [*map(str, units)], fontsize=6)
+    axes.set_yticks(range(len(labels)), labels, **_PLAIN)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    name_axes(axes, f"From −{reach:.2g} (blue) to {reach:.2g} (red)", "hidden unit")
     return chart.png()
 
 

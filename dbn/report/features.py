@@ -21,6 +21,7 @@ from dbn.report.samples import ACROSS
 _FILTERS = 60
 _EXPLAINED_ROWS = 6
 _ASSOCIATED = 24
+_MAPPED_INPUTS, _MAPPED_UNITS = 64, 32
 
 
 def filters(display: Display, weights: Tensor) -> Picture:
@@ -30,6 +31,19 @@ def filters(display: Display, weights: Tensor) -> Picture:
     )
     strongest = weights[weights.norm(dim=1).argsort(descending=True)[:_FILTERS]]
     return Picture("filters.png", "Filters", caption, pictures.grid(display.signed(strongest), ACROSS))
+
+
+def weight_map(weights: Tensor, names: list[str]) -> Iterator[Picture]:
+    """Only if every input can be named."""
+    if len(names) > _MAPPED_INPUTS:
+        return
+    units = weights.norm(dim=1).argsort(descending=True)[:_MAPPED_UNITS]
+    caption = (
+        "The weights from the encoded columns to the first hidden layer, strongest units first. Columns of "
+        f"one colour switch a unit on together.{first_of(len(units), len(weights), 'units')}"
+    )
+    content = charts.weight_map(weights[units].detach().cpu().numpy().T, names, units.tolist())
+    yield Picture("weights.png", "Weights", caption, content)
 
 
 def reconstructions(

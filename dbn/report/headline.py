@@ -10,7 +10,7 @@ _LIKELIHOODS = {"log_likelihood": "", "first_rbm_log_likelihood": ", first RBM a
 SPLITS = {"train": "training", "valid": "validation", "test": "test", "unlabeled": "unlabelled"}
 
 
-def _with_error(estimate: dict[str, Any]) -> str:
+def with_error(estimate: dict[str, Any]) -> str:
     value, error = estimate["value"], estimate["stderr"]
     places = 3 if 0 < error < 0.01 else 2
     shown = f"{value:.{places}f}".replace("-", "−")
@@ -24,7 +24,7 @@ def _likelihood_notes(estimate: dict[str, Any]) -> Iterator[str]:
     spread = estimate.get("row_stderr")
     yield error + (f" The choice of rows adds ± {spread:.2g}." if spread else "")
     if reverse := estimate.get("reverse"):
-        yield f"Reverse AIS, which tends to err the other way, gives {_with_error(reverse)}."
+        yield f"Reverse AIS, which tends to err the other way, gives {with_error(reverse)}."
     yield f"Binarisation: {estimate.get('binarization', 'none, the data is real-valued')}."
 
 
@@ -75,7 +75,7 @@ def cards(results: dict[str, Any]) -> Iterator[Card]:
         yield Card(f"{split} RMSE", number(results["rmse"]), notes + seen)
     for key, whose in _LIKELIHOODS.items():
         if estimate := results.get(key):
-            figure = "≥ " * (estimate["kind"] == "bound") + _with_error(estimate)
+            figure = "≥ " * (estimate["kind"] == "bound") + with_error(estimate)
             yield Card(f"{split} log-likelihood{whose}", figure, [*_likelihood_notes(estimate), *seen])
     if samples := results.get("samples"):
         yield Card(f"{split} judge's AUC", f"{samples['judge_auc']:.2f}", [*_sample_notes(samples), *seen])

@@ -20,7 +20,7 @@ _FIGURES = {
     "error": ("error", "The error is the share of rows given a wrong label."),
     "loss": ("loss", "The loss is what training lowers."),
     "brier": ("Brier score", "The Brier score is the squared error of the predicted probabilities."),
-    "squared_error": ("squared error", "The squared error is that of a row after the codes and back."),
+    "squared_error": ("squared error", "The squared error is that of a row after a pass up and back down."),
     "rmse": ("RMSE", "If a figure worsens towards the end, raise pretrain.shrinkage or set patience."),
     "ndcg@10": ("nDCG@10", "A higher nDCG is better."),
     "least_swap_rate": ("least swap rate", "A least swap rate near 0 calls for more temperatures."),
@@ -57,11 +57,34 @@ def _stage_picture(stage: str, phases: dict[str, Records]) -> Picture | None:
     return Picture(f"curves-{stage.replace(' ', '-')}.png", f"Stage: {stage}", caption, charts.curves(panels))
 
 
-def learning_curves(history: Records) -> Iterator[Block]:
+def _by_phase(history: Records) -> dict[str, dict[str, Records]]:
     stages: dict[str, dict[str, Records]] = {}
     for record in history:
         if "epoch" in record:
             stages.setdefault(record["stage"], {}).setdefault(record["phase"], []).append(record)
+    return stages
+
+
+def overlaid_curves(histories: dict[str, Records]) -> Iterator[Picture]:
+    """A picture for each stage, with a line for each run. It shows validation rows where a run has them."""
+    stages: dict[str, dict[tuple[str, str], dict[str, charts.Curve]]] = {}
+    for run, history in histories.items():
+        for stage, phases in _by_phase(history).items():
+            for phase, records in phases.items():
+                for figure, lines in _curves_of(records).items():
+                    split = "validation" if "validation" in lines else next(iter(lines))
+                    key = (
+                        ", ".join(filter(None, [phase.capitalize(), split])),
+                        _FIGURES.get(figure, [figure])[0],
+                    )
+                    stages.setdefault(stage, {}).setdefault(key, {})[run] = lines[split]
+    for stage, panels in stages.items():
+        content = charts.curves([(*key, lines) for key, lines in panels.items()], list(histories))
+        yield Picture("curves.png", f"Stage: {stage}", "Each run's learning curves, by epoch.", content)
+
+
+def learning_curves(history: Records) -> Iterator[Block]:
+    stages = _by_phase(history)
     yield from filter(None, (_stage_picture(stage, phases) for stage, phases in stages.items()))
     rows = [
         [stage, phase, f"{records[-1]['epoch']:,}", f"{records[-1]['seconds']:,.1f}"]

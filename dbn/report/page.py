@@ -1,5 +1,6 @@
 """Puts the sections together as one self-contained HTML page."""
 
+import json
 from base64 import b64encode
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -11,7 +12,7 @@ from PIL import Image
 
 from dbn.files import write_bytes
 from dbn.report.blocks import Picture
-from dbn.report.charts import DOTS_PER_INCH
+from dbn.report.charts import DOTS_PER_INCH, STAND_INS
 
 HEADLINE = "Headline"
 """The section whose cards stand at the top of the page."""
@@ -30,6 +31,18 @@ def _width(picture: Picture) -> int:
     return round(image.width * _CSS_DOTS_PER_INCH / DOTS_PER_INCH) if "dpi" in image.info else image.width
 
 
+def _stand_ins(picture: Picture) -> list[str]:
+    return json.loads(Image.open(BytesIO(picture.content)).info.get(STAND_INS, "[]"))
+
+
+def template(name: str) -> jinja2.Template:
+    style: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
+    loader = jinja2.PackageLoader("dbn", "report")
+    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **style)
+    environment.filters |= {"source": _source, "shown_width": _width, "stand_ins": _stand_ins}
+    return environment.get_template(name)
+
+
 @dataclass
 class Page:
     model: str
@@ -39,19 +52,22 @@ class Page:
     """Each block or card, after the title of its section."""
     warnings: list[str] = field(default_factory=list)
 
-    def write(self, path: Path, plots: Path, **texts: str) -> None:
-        """Write the page to `path`, and each of its pictures into the folder `plots` as well."""
+    def html(self, name: str, rows: str = "", settings: str = "") -> bytes:
+        """`rows` and `settings` are those of a run, if the page is of one."""
         sections: dict[str, list[Any]] = {}
         places = {title: place for place, title in enumerate(_ORDER.split())}
         for title, block in sorted(self.blocks, key=lambda pair: places.get(pair[0], -1)):
             sections.setdefault(title, []).append(block)
-            if title != HEADLINE and block.kind == "picture":
-                write_bytes(block.content, plots / block.file)
-        style: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
-        loader = jinja2.PackageLoader("dbn", "report")
-        environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **style)
-        environment.filters |= {"source": _source, "shown_width": _width}
-        name, cards = path.resolve().parent.name, sections.pop(HEADLINE, [])
-        template = environment.get_template("page.html.jinja")
-        page = template.render(page=self, name=name, cards=cards, sections=sections, **texts)
-        write_bytes(page.encode(errors="replace"), path)
+        parts = {
+            "cards": sections.pop(HEADLINE, []),
+            "sections": sections,
+            "rows": rows,
+            "settings": settings,
+        }
+        return template("page.html.jinja").render(page=self, name=name, **parts).encode(errors="replace")
+
+    def write(self, path: Path, plots: Path, **texts: str) -> None:
+        """Write the page to `path`, and each of its pictures into the folder `plots` as well."""
+        for picture in (block for _, block in self.blocks if isinstance(block, Picture)):
+            write_bytes(picture.content, plots / picture.file)
+        write_bytes(self.html(path.resolve().parent.name, **texts), path)

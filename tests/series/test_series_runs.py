@@ -73,6 +73,10 @@ def test_a_plan_moves_the_forecast_of_the_same_day(fitted):
     assert fitted.forecast(shops(), 3, given=plan).loc[
         4, ["sales", "sales_low", "sales_high"]
     ].tolist() == pytest.approx([70] * 3)
+    indexed = pd.DataFrame({"sales": [70.0]}, pd.DatetimeIndex(["2022-10-31"]))
+    assert fitted.forecast(shops()[:300], 3, given=indexed).loc[
+        1, ["sales", "promotion"]
+    ].tolist() == pytest.approx([70, 1], abs=0.05)
     for given, message in (
         ({"promo": 1}, "Did you mean"),
         (plan.assign(shop="east"), "no series 'east'"),

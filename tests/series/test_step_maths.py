@@ -28,6 +28,7 @@ def random_model(units, hidden, generator, recurrent=0):
         )
     if model.real:
         model.regression.normal_(0, 0.2, generator=generator)
+        model.direct.copy_(torch.tensor([[0.8, -0.5]]))
         model.root.copy_(torch.tensor([[0.9, 0.4], [0.4, 0.9]]))
         model.inverse_root.copy_(model.root.inverse())
     for rbm in model.rbms:
@@ -106,6 +107,12 @@ def test_mixed_steps_integrate_to_one_and_are_drawn_from_that_density(generator)
     partly = torch.tensor([[line[70], NAN, 1]])
     marginal = log_mass[70, :, 1].logsumexp(0) - widths[70]
     assert scores(model, history, partly, generator)[0].item() == pytest.approx(marginal.item(), abs=0.01)
+    causeless, by_cause = torch.tensor([[line[70], NAN, NAN]]), log_mass[70].logsumexp(0) - widths[70]
+    assert scores(model, history, causeless, generator)[0].item() == pytest.approx(
+        by_cause.logsumexp(0).item(), abs=0.01
+    )
+    causes = next_draws(model, history, 4000, generator, causeless.float()[None])[:, 2:]
+    assert_follows(causes, Table(binary_states(1), by_cause.log_softmax(0), 0))
     given = next_draws(model, history, 8000, generator, partly.float()[None])[:, 1:2]
     assert_follows(given, Table(line[:, None], log_mass[70, :, 1].log_softmax(0), 0))
 

@@ -39,6 +39,7 @@ def next_time(panel):
         (pd.date_range("2020-01-01", periods=30, freq="MS").strftime("%d/%m/%Y"), "2022-07-01"),
         (pd.date_range("2020-01-01", periods=30, freq="MS").strftime("%b-%y"), "2022-07-01"),
         (pd.period_range("2020Q1", periods=9, freq="Q").astype(str), "2022-04-01"),
+        (pd.date_range("2020-01-01", periods=9, freq="30D"), "2020-09-27"),
         (pd.bdate_range("2024-01-01", periods=25), "2024-02-05"),
         (pd.date_range("2024-01-07", periods=9, freq="W"), "2024-03-10"),
     ],

@@ -14,7 +14,7 @@ CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": _YEAR}
 _MOST_HARMONICS = {"hour": 6, "weekday": 3, "season": 6}
 _FEWEST_CYCLES = {"hour": 7, "weekday": 3, "season": 2.5}
 _SECONDS = {"second": 1.0, "month": _YEAR / 12, "business day": 1.4 * DAY}
-_FEWEST_BUSINESS_DAYS = 15
+_FEWEST_BUSINESS_DAYS, _MOST_DAYS_OFF = 15, 4
 JITTER = 0.25
 """The share of a step by which a time may be off."""
 
@@ -25,6 +25,12 @@ def _days(wall: np.ndarray) -> np.ndarray:
 
 def _is_month_end(days: np.ndarray) -> np.ndarray:
     return (days + 1).astype("datetime64[M]") != days.astype("datetime64[M]")
+
+
+def _keep_their_day(days: np.ndarray) -> bool:
+    """Whether all lie about as far from the start of their month, or from its end."""
+    months = days.astype("datetime64[M]")
+    return min(np.ptp((days - (months + shift)).astype(int)) for shift in (0, 1)) <= _MOST_DAYS_OFF
 
 
 def _usual_step(changes: np.ndarray) -> float:
@@ -62,9 +68,7 @@ class Clock:
 
         if clock.unit == "second":
             days, seconds = _days(times.wall), _usual_step(np.diff(times.wall[order])[follows])
-            if seconds >= 28 * DAY and (
-                seconds > 28 * DAY or (np.diff(times.wall[order])[follows] % (28 * DAY)).any()
-            ):
+            if seconds >= 28 * DAY and _keep_their_day(days):
                 clock.unit, clock.ends_months = "month", bool(_is_month_end(days).all())
             elif (
                 abs(seconds - DAY) < JITTER * DAY

@@ -147,16 +147,20 @@ def _checked_strides(found: _Order, ties: np.ndarray) -> np.ndarray:
     return strides
 
 
+def with_time_column(table: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
+    """The times may be the table's index."""
+    if len(settings.times) != 1 or positions(table.columns, settings.times)[0] >= 0:
+        return table
+    is_timed = table.index.name == settings.times[0] or isinstance(
+        table.index, pd.DatetimeIndex | pd.PeriodIndex
+    )
+    return table.rename_axis(settings.times[0]).reset_index() if is_timed else table
+
+
 def arranged(table: pd.DataFrame, settings: DataSettings, clock: Clock | None = None) -> Panel:
     """`clock` is that of the training data. New rows without a column of names are one series."""
     wanted = [*settings.times, *([] if settings.series is None else [settings.series])]
-    if (
-        len(settings.times) == 1
-        and table.index.nlevels == 1
-        and min(positions(table.columns, settings.times)) < 0
-    ):
-        is_timed = table.index.name == wanted[0] or isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex)
-        table = table.rename_axis(wanted[0]).reset_index() if is_timed else table
+    table = with_time_column(table, settings)
     of_time = positions(table.columns, settings.times, "The data", "data.time")
     of_name = [
         k

@@ -28,7 +28,8 @@ def _log_powers(windows: pd.DataFrame, most_bands: int) -> np.ndarray:
         / np.diff(edges)
         / np.square(taper).sum(1, keepdims=True).clip(1e-9)
     )
-    floor = 1e-10 * bands.max(1, keepdims=True) + 1e-30
+    # The logarithm would otherwise make more of the chance dips in the noise than of the peaks above it.
+    floor = np.median(bands, 1, keepdims=True) + 1e-10 * bands.max(1, keepdims=True) + 1e-30
     return np.where(seen.mean(1, keepdims=True) > 0.5, np.log10(bands + floor), np.nan)
 
 

@@ -1,6 +1,7 @@
 """log p(step | its past). Every step has a log Z of its own, and all are annealed together."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,7 @@ from dbn.inference.density.estimate import Estimate, Kind
 from dbn.inference.inputs import chunks
 from dbn.models import Bipartite
 from dbn.models.temporal import Step, Temporal, Timeline
-from dbn.models.temporal.step import all_states, hidden_weights, repeated
+from dbn.models.temporal.step import all_states, chosen_states, hidden_weights, repeated
 from dbn.samplers.annealing import AnnealingPath
 
 _DRAWS, _GAP_SWEEPS = 32, 10
@@ -50,8 +51,7 @@ def _log_priors(step: Step, hidden: Tensor, generator: Generator) -> Tensor:
     return (total - top.free_energy(lower)).view(rows, count)
 
 
-def unnormalized(step: Step, rows: Tensor, generator: Generator) -> Tensor:
-    """log p(the observed values) + log Z. It is a sampled bound where hidden layers cannot be summed."""
+def _with_causes_known(step: Step, rows: Tensor, generator: Generator) -> Tensor:
     (standard, jacobian), first = step.standard(rows), step.layers[0]
     is_plain = ~standard.isnan().any(1) & (len(step.layers) == 1)
     plain = step.inverse_root.logdet() - first.free_energy(step.visible(standard.nan_to_num()))
@@ -64,6 +64,40 @@ def unnormalized(step: Step, rows: Tensor, generator: Generator) -> Tensor:
         proposal = first.hidden.log_probability(hidden, fields) + math.log(_DRAWS)
     terms = _log_priors(step, hidden, generator) + step.evidence(standard, hidden) - proposal
     return jacobian + torch.where(is_plain, plain, terms.logsumexp(1))
+
+
+def _by_cause(step: Step, rows: Tensor, generator: Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For rows that have numbers but lack a column that moves them: their places, each way to fill them in as
+    (rows, ways, units), and the log weight of each way."""
+    real, is_cause = step.real, step.direct.any(1)
+    is_open = (rows[:, real:].isnan() & is_cause).any(1) & ~rows[:, :real].isnan().all(1)
+    for places in (
+        chunks(is_open.nonzero()[:, 0], 16 * len(step.causes) * rows.shape[1]) if is_open.any() else ()
+    ):
+        ways, causes = rows[places, None].repeat(1, len(step.causes), 1), step.causes
+        agrees = ~((ways[..., real:] - causes).abs() > 0.5).any(2)
+        ways[..., real:] = torch.where(ways[..., real:].isnan(), causes, ways[..., real:])
+        weights = _with_causes_known(
+            step.at(places.repeat_interleave(len(causes))), ways.flatten(0, 1), generator
+        )
+        yield places, ways, weights.view_as(agrees).masked_fill(~agrees, -math.inf)
+
+
+def unnormalized(step: Step, rows: Tensor, generator: Generator) -> Tensor:
+    """log p(the observed values) + log Z. It is a sampled bound where hidden layers cannot be summed."""
+    values = _with_causes_known(step, rows, generator)
+    for places, _, weights in _by_cause(step, rows, generator):
+        values[places] = weights.logsumexp(1)
+    return values
+
+
+def completed(step: Step, rows: Tensor, sweeps: int, generator: Generator) -> Tensor:
+    """Standard rows, with the gaps of these rows drawn given the rest."""
+    rows = rows.clone()
+    for places, ways, weights in _by_cause(step, rows, generator):
+        picks = chosen_states(torch.arange(ways.shape[1], device=rows.device), weights, generator)
+        rows[places] = ways[torch.arange(len(ways), device=rows.device), picks]
+    return step.completed(step.standard(rows)[0], sweeps, generator)
 
 
 @torch.no_grad()
@@ -88,7 +122,7 @@ def step_likelihoods(
         else:
             start = None
             if reverse:
-                start = step.visible(step.completed(step.standard(rows)[0], _GAP_SWEEPS, generator))
+                start = step.visible(completed(step, rows, _GAP_SWEEPS, generator))
                 for layer in step.layers[:-1]:
                     start = layer.hidden.sample(layer.hidden_field(start), generator)
             sign = -1 if reverse else 1

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.inference.inputs import chunks
-from dbn.inference.temporal.likelihood import top_of
+from dbn.inference.temporal.likelihood import completed, top_of
 from dbn.models.temporal import Context, Step, Temporal, Timeline
 from dbn.models.temporal.model import LEVELS, SPANS
 from dbn.models.temporal.step import all_states, chosen_states, hidden_weights
@@ -60,7 +60,7 @@ def sampled_paths(
         if held is None:
             rows = step.restored(_drawn(model, step, sweeps, generator))
         else:
-            rows = step.restored(step.completed(step.standard(held)[0], sweeps, generator))
+            rows = step.restored(completed(step, held, sweeps, generator))
         if real and (held is None or held[:, :real].isnan().all()):
             surplus = (rows[:, :real] - step.centre(rows)).view(-1, count, real).mean(1)
             rows[:, :real] -= (1 - trust) * surplus.repeat_interleave(count, 0)

@@ -5,6 +5,7 @@ import torch
 from torch import Generator, Tensor
 
 from dbn.inference.inputs import chunks
+from dbn.inference.temporal.likelihood import completed
 from dbn.models.temporal import Temporal, Timeline
 
 _CHAINS, _SWEEPS = 20, 20
@@ -68,10 +69,8 @@ def smoothed(model: Temporal, timeline: Timeline, generator: Generator, *, draws
     for part in chunks(gaps[:, real:].any(1).nonzero()[:, 0], 64 * chains * filled.shape[1]):
         if len(part):
             step = model.given(timeline.context(part, model.past).repeated(chains))
-            clamp = step.standard(timeline.values[part].repeat_interleave(chains, 0))[0]
-            filled[part, real:] = (
-                step.completed(clamp, _SWEEPS, generator).view(len(part), chains, -1).mean(1)[:, real:]
-            )
+            drawn = completed(step, timeline.values[part].repeat_interleave(chains, 0), _SWEEPS, generator)
+            filled[part, real:] = drawn.view(len(part), chains, -1).mean(1)[:, real:]
     if gaps[:, :real].any():
         filled[:, :real][gaps[:, :real]] += _real_gaps(model, timeline, filled, generator if draws else None)
     return filled

@@ -88,6 +88,26 @@ class Step:
     def others(self) -> Any:
         return other_units(self.layers[0].visible, self.real)
 
+    @cached_property
+    def causes(self) -> Tensor:
+        """Every state of the columns that have a `direct` effect, with NaN for the others."""
+        states = self.direct.new_zeros(1, 0)
+        for part in self.direct.split(self.others.variables) if self.others else ():
+            own = (torch.eye(len(part)) if len(part) > 1 else torch.tensor([[0.0], [1.0]])).to(part)
+            own = own if part.any() else part.new_full((1, len(part)), math.nan)
+            states = torch.cat([states.repeat_interleave(len(own), 0), own.repeat(len(states), 1)], 1)
+        return states
+
+    def at(self, rows: Tensor) -> "Step":
+        """The law of these of its rows, which may repeat."""
+        layers = [
+            replace(one, visible_bias=one.visible_bias[rows], hidden_bias=one.hidden_bias[rows])
+            for one in self.layers
+        ]
+        return replace(
+            self, layers=layers, mean=self.mean[rows], scale=self.scale[rows], expected=self.expected[rows]
+        )
+
     def centre(self, rows: Tensor) -> Tensor:
         return self.mean + (rows[:, self.real :] - self.expected).nan_to_num() @ self.direct
 

@@ -1,6 +1,5 @@
 """A trained model of series, which takes raw data."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, Self
@@ -12,10 +11,10 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from dbn.data import DataSettings, encoder_from_dict
-from dbn.data.cells import Lookup, listed, positions, spelling, suggestion
+from dbn.data.cells import spelling
 from dbn.data.encoders.table import TableEncoder
-from dbn.data.series.clock import JITTER, Clock
-from dbn.data.series.dates import Times, readings
+from dbn.data.series.clock import Clock
+from dbn.data.series.dates import Times
 from dbn.data.series.panel import Panel, arranged
 from dbn.errors import DBNError, caught_warnings
 from dbn.inference.temporal.likelihood import step_likelihoods
@@ -26,7 +25,8 @@ from dbn.models.temporal import Temporal, Timeline
 from dbn.modes import plain_modes
 from dbn.pipeline.fitted.backtests import MAX_HORIZON, SeriesEvaluate, evaluate_series
 from dbn.pipeline.fitted.base import Trained
-from dbn.pipeline.fitted.series import Part, as_splits, series_parts, tables_of, timeline_of
+from dbn.pipeline.fitted.plans import plans
+from dbn.pipeline.fitted.series import Part, as_splits, series_parts, table_of, timeline_of
 from dbn.randomness import given_or_fresh, seeded
 from dbn.settings import Count, Settings, Whole
 from dbn.validation import as_yaml_gives, validated
@@ -67,9 +67,8 @@ class Forecaster(Trained):
     def query_settings(self) -> DataSettings:
         return self.data_settings.model_copy(update={"target": None})
 
-    def _table(self, data: Any) -> pd.DataFrame:
-        tables = tables_of(data, self.data_settings)
-        return tables["test"] if "test" in tables else next(iter(tables.values()))
+    def _panel(self, data: Any) -> Panel:
+        return arranged(table_of(data, self.data_settings), self.data_settings, self.clock)
 
     def timeline(self, panel: Panel) -> Timeline:
         return self.model.read(timeline_of([panel], self.encoder, self.clock, self.model.root.device))
@@ -87,60 +86,12 @@ class Forecaster(Trained):
             " ".join(map(str, settings.times)): self.clock.shown(times.wall, times.offsets, times.zone)
         }
 
-    def _known(self, given: Any, panel: Panel, futures: list[Times]) -> Iterator[Tensor | None]:
-        """For each series, its given future as (1, horizon, units), with NaN for what is free."""
+    def _known(self, given: Any, panel: Panel, futures: list[Times]) -> list[Any]:
+        """For each series, None or its given future as (1, horizon, units)."""
         if given is None:
-            yield from [None] * len(futures)
-            return
-        settings, horizon, names = self.data_settings, len(futures[0].wall), self.encoder.column_names
-        if isinstance(given, Mapping):
-            given = pd.DataFrame(
-                {
-                    key: pd.Series([own] * horizon if np.ndim(own) == 0 else list(own))
-                    for key, own in given.items()
-                }
-            )
-        table = self._table(given).reset_index(drop=True)
-        of_time, of_name = (
-            positions(table.columns, keys) for keys in (settings.times, [settings.series or ""])
-        )
-        places = positions(table.columns, names)
-        for extra in np.setdiff1d(np.arange(table.shape[1]), [*of_time, *of_name, *places])[:1]:
-            raise DBNError(
-                f"given: there is no column {table.columns[extra]!r}. "
-                f"{suggestion(table.columns[extra], names)}"
-            )
-        owners = np.full(len(table), -1)
-        if of_name[0] >= 0:
-            cells, lookup = table.iloc[:, of_name[0]], Lookup.of(panel.names)
-            for unknown in cells[(owners := np.array([lookup.find(cell) for cell in cells])) < 0][:1]:
-                raise DBNError(
-                    f"given: there is no series {unknown!r} in the data, which has {listed(panel.names)}."
-                )
-        for index, future in enumerate(futures):
-            own = table[(owners == index) | (owners < 0)]
-            ahead = np.arange(len(own))
-            if of_time and min(of_time) >= 0 and len(own):
-                ticks = self.clock.ticks(
-                    readings(own.iloc[:, of_time], self.clock.form, settings.time_format)[0]
-                )
-                exact = (ticks - self.clock.ticks(future)[0]) / self.clock.step
-                ahead = np.rint(exact).astype(int)
-                if (
-                    (np.abs(exact - ahead) > JITTER).any()
-                    or len(set(ahead)) < len(ahead)
-                    or not ((ahead >= 0) & (ahead < horizon)).any()
-                ):
-                    raise DBNError(
-                        "given: its times should be steps of the forecast, once each, from "
-                        f"{self.clock.shown(future.wall)[0]} on."
-                    )
-            own = own.set_axis(ahead).reindex(range(horizon))
-            plan = pd.DataFrame(
-                {name: own.iloc[:, k] if k >= 0 else np.nan for name, k in zip(names, places, strict=True)},
-                own.index,
-            )
-            yield self.encoder.encode(plan).tensor()[None].to(self.model.root)
+            return [None] * len(futures)
+        tables = plans(given, self.encoder.column_names, panel, futures, self.data_settings)
+        return [self.encoder.encode(table).tensor()[None].to(self.model.root) for table in tables]
 
     def _decoded(self, paths: Tensor) -> pd.DataFrame:
         return self.encoder.decode(paths.flatten(0, -2), drawn=True)
@@ -191,7 +142,7 @@ class Forecaster(Trained):
         own = validated(
             _Forecast, as_yaml_gives({"horizon": horizon, "coverage": coverage, "paths": paths, "seed": seed})
         )
-        model, panel = self.model, arranged(self._table(series), self.data_settings, self.clock)
+        model, panel = self.model, self._panel(series)
         for name, length in zip(panel.names, panel.lengths, strict=True):
             if length < model.past:
                 whose = "The history" if name is None else f"Series {name!r}"
@@ -269,7 +220,7 @@ class Forecaster(Trained):
     @plain_modes()
     def score_samples(self, data: Any) -> np.ndarray:
         """log p(row | the steps before it) for each row, in the order given. Low scores mark odd moments."""
-        panel = arranged(self._table(data), self.data_settings, self.clock)
+        panel = self._panel(data)
         steps, generator = (
             torch.from_numpy(panel.steps).to(self.model.root.device),
             self.generator(0, "score"),
@@ -284,7 +235,7 @@ class Forecaster(Trained):
         """The same rows with their gaps filled from both sides. With `draws`, a list of sampled fillings."""
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
-        panel = arranged(table := self._table(data), self.data_settings, self.clock)
+        panel = self._panel(table := table_of(data, self.data_settings))
         timeline, generator, is_drawn = (
             self.timeline(panel),
             self.generator(seed, "impute"),
@@ -314,7 +265,7 @@ class Forecaster(Trained):
             parts = series_parts(self.data_settings, self.config["seed"], self.clock)
             part = parts[results.setdefault("split", self.own_split(as_splits(parts), chosen.split)[0])]
         else:
-            panel = arranged(self._table(data), self.data_settings, self.clock)
+            panel = self._panel(data)
             part = Part(panel, np.arange(len(panel.table)))
         return results | evaluate_series(self, part, chosen)[0]
 

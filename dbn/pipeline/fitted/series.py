@@ -42,6 +42,12 @@ def tables_of(source: Any, settings: DataSettings) -> dict[str, pd.DataFrame]:
     return tables
 
 
+def table_of(source: Any, settings: DataSettings) -> pd.DataFrame:
+    """New rows. A source with splits gives its test split."""
+    tables = tables_of(source, settings)
+    return tables["test"] if "test" in tables else next(iter(tables.values()))
+
+
 @dataclass(frozen=True)
 class Part:
     """Some steps of a panel. The steps before them serve as their past."""

@@ -25,7 +25,14 @@ from dbn.randomness import subsample
 from dbn.report import sequences
 from dbn.report.blocks import Block, Table
 from dbn.report.display import Display
-from dbn.report.features import associated_inputs, explained_images, explained_rows, filters, reconstructions
+from dbn.report.features import (
+    associated_inputs,
+    explained_images,
+    explained_rows,
+    filters,
+    reconstructions,
+    weight_map,
+)
 from dbn.report.filters import filter_pictures
 from dbn.report.learning import diagnostics
 from dbn.report.page import Page
@@ -68,6 +75,8 @@ class Overview:
             blocks += [("Features", one) for one in filter_pictures(self._couplings(), self.display.signs)]
         elif self.display.is_image:
             blocks.append(("Features", filters(self.display, self._first_weights())))
+        else:
+            blocks += [("Features", one) for one in weight_map(self._first_weights(), fitted.encoder.names)]
         if fitted.is_generative:
             is_aligned = isinstance(fitted.encoder, SequenceEncoder)
             blocks += self._family(fitted.encoder) if is_aligned else self._generative()

@@ -23,7 +23,7 @@ from dbn.training.ratings.pretraining import RatingsPretrain, pretrain_ratings
 from dbn.training.session import Session
 
 MAX_HIDDEN = 4096
-_EXAMPLES = 5
+_EXAMPLES, _TASTES, _KNOWN_ITEMS = 5, 8, 300
 
 
 def _only_layer(hidden: Any) -> Any:
@@ -66,6 +66,21 @@ class RatingsTask(Task):
         return Page(kind, [counted(model.hidden, "hidden unit")], [fitted.description])
 
 
+def _tastes(fitted: Recommender) -> Table:
+    """Among the best-known items, since a reader can make nothing of obscure ones."""
+    known = fitted.system.popularity.topk(min(_KNOWN_ITEMS, len(fitted.items))).indices
+    weights, names = fitted.system.choices.weight[known].detach().cpu(), fitted.items[known.cpu().numpy()]
+    count, rows = min(_EXAMPLES, max(1, len(names) // 2)), []
+    for unit in weights.std(0, correction=0).argsort(descending=True)[:_TASTES].tolist():
+        ranked = names[weights[:, unit].argsort(descending=True).numpy()]
+        rows.append([str(unit), ", ".join(ranked[:count]), ", ".join(ranked[::-1][:count])])
+    caption = (
+        "Each hidden unit of the choice model sets one taste against another. These are the strongest "
+        f"units, with the items at both ends among the {len(names):,} most liked."
+    )
+    return Table("What the units stand for", caption, ["Unit", "When it is on", "When it is off"], rows)
+
+
 @register
 class PretrainRatings(RatingsPretrain, Stage):
     """Train the ratings RBM and the choice model, and link the items."""
@@ -86,6 +101,7 @@ class PretrainRatings(RatingsPretrain, Stage):
         users = fitted.users[(fitted.seen.sizes < len(fitted.items)).cpu().numpy()][:_EXAMPLES]
         if rows := [[user, ", ".join(fitted.recommend(user, _EXAMPLES)["item"])] for user in users]:
             yield "Recommendations", Table("The first users", caption, ["User", "Items"], rows)
+        yield "Features", _tastes(fitted)
 
 
 @register

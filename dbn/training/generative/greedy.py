@@ -15,7 +15,6 @@ from dbn.data import Rows
 from dbn.data.batches import Examples, TrainingData
 from dbn.errors import DBNError
 from dbn.models import RBM
-from dbn.training.callbacks import NOTHING
 from dbn.training.generative.architecture import MAX_LAYERS
 from dbn.training.generative.balancing import BALANCED_ROWS, balance
 from dbn.training.generative.filter_defaults import for_filters, usual_activity
@@ -136,7 +135,7 @@ def pretrain(
                 start_low_rank(rbm, shown.train, plan.weight_decay, session)
             if role.for_dbm:
                 _double(learner, index, len(rbms))
-            monitor = NOTHING if role.for_dbm else rbm_monitor(learner, shown, session)
+            monitor = rbm_monitor(learner, shown, session)
             train(title.format(index + 1), learner, shown.train, plan, session, monitor)
             learners.append(learner)
             if role.is_sampled and rbms[0].geometry and not (rbm.geometry or classes):

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from dbn.data.batches import Examples, TrainingData
+from dbn.data.batches import Batch, Examples, TrainingData
 from dbn.inference.density.estimate import Estimate
 from dbn.inference.density.likelihood import estimate_likelihood
 from dbn.inference.density.settings import LikelihoodSettings
-from dbn.models import DBN, RBM, Generative, Model
+from dbn.models import DBN, RBM, Bipartite, Generative, Model
 from dbn.samplers.population import Population, rungs_of
 from dbn.training.callbacks import Monitor
 from dbn.training.learners.base import Learner
@@ -28,12 +28,14 @@ _SPARE_CHAINS, _SPARE_SWEEPS, _SPARE_STRIDE = 400, 3, 0.1
 _QUICK_LIKELIHOOD = LikelihoodSettings(runs=50, temperatures=2000, reverse_rows=0)
 
 
-def pseudo_likelihood(rbm: RBM, rows: Tensor, generator: Generator) -> Tensor:
+def pseudo_likelihood(
+    rbm: RBM, rows: Tensor, generator: Generator, doubled: Bipartite | None = None
+) -> Tensor:
     """A proxy for the likelihood: log p(a random 5% of a row's variables | the rest), in nats a variable.
 
     Word counts have no such conditional, so they get log p(half of the words | the other half) a word.
     """
-    layer, model = rbm.visible, rbm.bipartite()
+    layer, model = rbm.visible, doubled or rbm.bipartite()
     if layer.units.has_lengths:
         seen = torch.binomial(rows.nan_to_num().round(), torch.full_like(rows, 0.5), generator=generator)
         unseen = rows.nan_to_num().round() - seen
@@ -97,16 +99,22 @@ def _likelihood(
 
 def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monitor:
     rbm, settings, classes = learner.model, learner.settings, learner.role.classes
-    labelled = _labelled(classes, data)
+    # One RBM of a DBM is no density, but it can still guess at its inputs.
+    doubled = getattr(learner, "machine", None) if learner.role.for_dbm else None
+    labelled = None if doubled else _labelled(classes, data)
     # A run of format 1 goes on with the figure that chose its best epoch so far.
     follows = rbm.bipartite().kernel_groups is not None and session.format_version > 1
 
     def proxy(split: str, examples: Examples) -> float:
         batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else _CURVE_ROWS)
-        return batch.mean(pseudo_likelihood(rbm, batch.visible, session.own_generator("curve", split))).item()
+        rows, generator = batch.visible, session.own_generator("curve", split)
+        if learner.role.is_grey and session.format_version > 1:
+            # A sharper model guesses grey values worse, although it guesses the states that they stand for better.
+            rows = rbm.visible.units.to_states(rows, generator)
+        return batch.mean(pseudo_likelihood(rbm, rows, generator, doubled)).item()
 
     def measure() -> dict[str, float]:
-        if settings.track == "likelihood":
+        if settings.track == "likelihood" and not doubled:
             generator = session.own_generator("spare chains", learner.progress)
             anneal = partial(followed_partition, rbm, learner.state, generator) if follows else None
             figures = _likelihood(rbm, data, classes, session, anneal)
@@ -119,10 +127,18 @@ def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monit
     return Monitor(measure, f"valid_{settings.track}" if data.valid else None)
 
 
+def _squared_errors(model: Generative, data: TrainingData) -> dict[str, float]:
+    def measure(batch: Batch) -> float:
+        back = model.inverse_transform(model.transform(batch.values))
+        return batch.mean((back - batch.values).square().nansum(1)).item()
+
+    return {f"{split}_squared_error": measure(own.sample(_CURVE_ROWS)) for split, own in data.splits.items()}
+
+
 def deep_monitor(model: Generative, data: TrainingData, track: str, session: Session) -> Monitor:
-    """The label error, if there are label units, and with `track: likelihood` the likelihood bound."""
+    """The label error if there is one, or else the squared error; with `track: likelihood`, the bound too."""
     labelled = _labelled(model.classes, data)
-    error = partial(_label_error, model, labelled)
+    error = partial(_label_error, model, labelled) if labelled else partial(_squared_errors, model, data)
     if track != "likelihood":
         return Monitor(error, "valid_error" if labelled else None, higher_is_better=False)
     watch = "valid_likelihood" if data.valid else None

@@ -27,6 +27,8 @@ class PseudoLikelihood(Learner):
         chosen, hidden = order[:_FLIPS_PER_UPDATE], model.hidden.log_normalizer
         flipped = sum(model.visible.limits) - visible
         flip, field = (flipped - visible)[:, chosen], model.hidden_field(visible)[:, None]
-        gain = hidden(field + flip[:, :, None] * model.weight[chosen]).sum(-1) - hidden(field).sum(-1)
+        units = functional.one_hot(chosen, visible.shape[1]).to(visible)
+        weights = model.coupling.up(units, torch.zeros_like(model.hidden_bias))
+        gain = hidden(field + flip[:, :, None] * weights).sum(-1) - hidden(field).sum(-1)
         own = (model.visible.energy(visible) - model.visible.energy(flipped))[:, chosen]
         return functional.softplus(gain + own + flip * model.visible_bias[chosen]).mean(1) * visible.shape[1]

@@ -17,6 +17,8 @@ class ScoreMatching(Learner):
         visible, hidden = self.model.layer_units
         if any(block.name != "gaussian" for _, block in visible.blocks):
             return f"it needs gaussian visible units, but they are {visible}"
+        if self.name == "score_matching" and self.model.geometry:
+            return "it needs dense weights; use denoising"
         if self.name == "score_matching" and len(hidden.variables) < hidden.size:
             return "it needs hidden units that are independent of each other; use denoising"
         return None

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from dbn.data.batches import Examples
 from dbn.inference.inputs import at_most
 from dbn.inference.temporal.likelihood import step_likelihoods
 from dbn.models.temporal import Temporal, Timeline
+from dbn.models.temporal.step import other_units
 from dbn.settings import Auto, Fraction
 from dbn.training.callbacks import Monitor
 from dbn.training.loop import train
@@ -23,7 +25,7 @@ from dbn.training.temporal.objectives import Conditional, Errors, Stretches, law
 
 _SAMPLE_VALUES, _CURVE_STEPS = 2**22, 500
 _VOLATILITY_UPDATES, _FILLING_ROUNDS = 400, 3
-_MOST_CORRELATED = 256
+_MOST_CORRELATED, _MOST_CAUSE_STATES = 256, 64
 
 
 class SeriesPretrain(LoopSettings):
@@ -39,14 +41,38 @@ def _sample(model: Temporal, steps: Tensor) -> Tensor:
     return at_most(steps, max(1000, _SAMPLE_VALUES // (model.past * model.layer_units[0].size)))
 
 
+def _direct_effects(causes: Tensor, errors: Tensor, units: Any) -> Tensor:
+    """For the bits and words that explain most, as long as a gap in them all can still be summed over."""
+
+    def effects(own: Tensor) -> Tensor:
+        return torch.linalg.solve(own.T @ own + 2 * torch.eye(own.shape[1]).to(own), own.T @ errors)
+
+    blocks = [block for _, block in units.blocks] if units else []
+    are_codes = [block.name in ("bernoulli", "categorical") for block in blocks for _ in block.variables]
+    is_kept, states = torch.zeros_like(causes[0]), 1
+    columns = (
+        [*zip(causes.split(units.variables, 1), is_kept.split(units.variables), are_codes, strict=True)]
+        if units
+        else []
+    )
+    for own, flags, is_code in sorted(
+        columns, key=lambda one: -float((one[0] @ effects(one[0])).square().sum())
+    ):
+        if is_code and states * max(2, own.shape[1]) <= _MOST_CAUSE_STATES:
+            states *= max(2, own.shape[1])
+            flags.fill_(1)
+    return effects(causes * is_kept)
+
+
 def _start_errors(model: Temporal, timeline: Timeline, steps: Tensor) -> None:
     """The direct effects within a step, and the usual sizes of errors and of changes."""
     real, volatility, context = model.real, model.volatility, timeline.context(steps, model.past)
     rows = timeline.values[steps]
     errors = (rows - model.expected(context)).double()
     causes = errors[:, real:].nan_to_num()
-    square = causes.T @ causes + 2 * torch.eye(causes.shape[1]).to(causes)
-    model.direct.copy_(torch.linalg.solve(square, causes.T @ errors[:, :real].nan_to_num()))
+    model.direct.copy_(
+        _direct_effects(causes, errors[:, :real].nan_to_num(), other_units(model.layer_units[0], real))
+    )
     errors = errors[:, :real] - causes @ model.direct.double()
     changes = (rows - context.lags[:, -1])[:, :real]
     for usual, values in ((volatility.typical, errors), (volatility.stride, changes)):

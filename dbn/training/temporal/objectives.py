@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dbn.data.batches import Batch
+from dbn.inference.temporal.likelihood import completed
 from dbn.models.temporal import Step, Temporal, Timeline
 from dbn.models.temporal.step import all_states, hidden_weights
 from dbn.training.objective import Objective
@@ -83,9 +84,9 @@ class Conditional(Objective):
     @torch.no_grad()
     def inputs(self, step: Step, batch: Batch, generator: Generator) -> Tensor:
         """The states of this RBM's visible layer."""
-        standard = step.standard(batch.values)[0]
+        rows = batch.values
         visible = step.visible(
-            step.completed(standard, _GAP_SWEEPS, generator) if batch.has_gaps else standard
+            completed(step, rows, _GAP_SWEEPS, generator) if batch.has_gaps else step.standard(rows)[0]
         )
         for layer in step.layers[:-1]:
             visible = layer.hidden.sample(layer.hidden_field(visible), generator)
