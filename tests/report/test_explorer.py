@@ -13,7 +13,10 @@ import dbn
 
 pytestmark = pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 NASTY = "</script><b>"
-QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 @pytest.fixture(scope="module")

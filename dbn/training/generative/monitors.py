@@ -109,7 +109,7 @@ def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monit
         batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else _CURVE_ROWS)
         rows, generator = batch.visible, session.own_generator("curve", split)
         if learner.role.is_grey and session.format_version > 1:
-            # A sharper model guesses grey values worse, although it guesses the states that they stand for better.
+            # A sharper model guesses grey values worse, even as it guesses their states better.
             rows = rbm.visible.units.to_states(rows, generator)
         return batch.mean(pseudo_likelihood(rbm, rows, generator, doubled)).item()
 
