@@ -39,7 +39,7 @@ def accuracies(seed):
     random = np.random.default_rng(seed)
     (few, labels), (many, _), (test, truth) = (windows(count, random) for count in (40, 2000, 1000))
     data = {"train": {"inputs": few, "labels": labels}, "unlabeled": many, "spectrum": True}
-    stages = ["pretrain", "finetune"]
+    stages = [{"pretrain": {"weight_decay": 0.01}}, {"finetune": {"frozen_layers": 1}}]
     fitted = dbn.train({"seed": seed, "data": data, "model": {"table": False}, "stages": stages}, quiet=True)
     forest = RandomForestClassifier(300, random_state=seed).fit(fitted.encode(few).numpy(), labels)
     return np.mean(fitted.predict(test) == truth), forest.score(fitted.encode(test).numpy(), truth)
