@@ -135,6 +135,9 @@ def cases(material: Material) -> dict[str, Case]:
         codes = torch.multinomial(profile, count, replacement=True, generator=generator).T
         return lambda who: who.train_family(codes, symbols, 100)
 
+    def filters(count: int, kernel: int) -> Callable[[Contender], Job | None]:
+        return lambda who: who.train_filters(material.grey.view(-1, 1, 28, 28), count, kernel, 32)
+
     return {
         "gibbs": Case("Gibbs sweep", lambda who: who.gibbs(material.rbm, material.binary[:100]), 100, 100),
         "pcd": Case("PCD-1 update", training("binary", (500,), 100), 3000, 100),
@@ -155,6 +158,8 @@ def cases(material: Material) -> dict[str, Case]:
         ),
         "protein": Case("PCD-1, protein, 53 sites × 100", family(53, "ACDEFGHIKLMNPQRSTVWY-"), 5000, 100),
         "rna": Case("PCD-1, RNA, 136 sites × 100", family(136, "ACGU-"), 5000, 100),
+        "filters": Case("CD-1, 40 filters of 12 × 12, batch 32", filters(40, 12), 300, 60),
+        "small-filters": Case("CD-1, 32 filters of 7 × 7, batch 32", filters(32, 7), 300, 60),
         "stack": Case(
             "CD-1, 784-500-500-2000, grey", training("grey", (500, 500, 2000), 100, "cd"), 1200, 30
         ),

@@ -59,6 +59,10 @@ class Contender:
         """PCD-1 on weighted sequences, 100 at a time. The count is of updates."""
         return None
 
+    def train_filters(self, images: Tensor, filters: int, kernel: int, batch: int) -> Job | None:
+        """CD-1 on a convolutional RBM without pooling. The count is of updates."""
+        return None
+
 
 def parameters(rbm: dbn.RBM) -> tuple[Tensor, Tensor, Tensor]:
     return rbm.weight.detach().clone(), rbm.visible_bias.detach().clone(), rbm.hidden_bias.detach().clone()
@@ -101,6 +105,13 @@ class Ours(Contender):
             settings = {"batch_size": 100, "pretrain": {"motif_decay": 0.04}, "device": "cpu"}
             epochs = max(1, updates * 100 // len(table))
             dbn.DBNTransformer(layers, pretrain_epochs=epochs, **settings).fit(table, sample_weight=weights)
+
+        return fit
+
+    def train_filters(self, images: Tensor, filters: int, kernel: int, batch: int) -> Job:
+        def fit(updates: int) -> None:
+            rbm = dbn.RBM.convolutional(images.shape[1:], filters=filters, kernel=kernel, pool=1)
+            dbn.fit(rbm, images[: updates * batch], epochs=1, method="cd", batch_size=batch)
 
         return fit
 
@@ -193,6 +204,16 @@ class Learnergy(Contender):
                 model.normalize = False
             dataset = torch.utils.data.TensorDataset(rows, torch.zeros(len(rows)))
             net.fit(dataset, batch_size=task.batch, epochs=(epochs,) * depth)
+
+        return fit
+
+    def train_filters(self, images: Tensor, filters: int, kernel: int, batch: int) -> Job:
+        from learnergy.models.bernoulli import ConvRBM
+
+        def fit(updates: int) -> None:
+            rows = images[: updates * batch]
+            model = ConvRBM(tuple(rows.shape[2:]), (kernel, kernel), filters, learning_rate=1e-4)
+            model.fit(torch.utils.data.TensorDataset(rows, torch.zeros(len(rows))), batch, epochs=1)
 
         return fit
 

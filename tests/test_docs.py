@@ -59,6 +59,11 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_the_gallery_has_every_example():
+    shown = re.findall(r"\(\.\./examples/(\w+\.py)\)", (ROOT / "docs" / "gallery.md").read_text("utf-8"))
+    assert sorted(shown) == sorted(path.name for path in (ROOT / "examples").glob("*.py"))
+
+
 def test_the_yaml_reference_is_up_to_date():
     writer = runpy.run_path(str(ROOT / "docs" / "write_yaml_reference.py"))
     assert writer["PAGE"].read_text(encoding="utf-8") == writer["page"](), "run docs/write_yaml_reference.py"

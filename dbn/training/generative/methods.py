@@ -16,7 +16,8 @@ def _automatic(rbm: RBM, role: LayerRole) -> str:
     if role.for_dbm or rbm.visible.units.has_lengths:
         return "cd"
     if rbm.geometry:
-        return "pcd" if role.is_sampled else "cd"
+        # On photographs, persistent chains leave the filters as noise.
+        return "pcd" if role.is_sampled and not rbm.visible.is_real else "cd"
     if rbm.hidden_units.is_real:
         # With real units on both sides the mass can drift far from the data, where CD never looks.
         is_density = role.is_sampled and rbm.hidden_units.name == "drelu"
