@@ -32,6 +32,15 @@ def test_a_stored_model_opens_whole_and_answers_as_it_did(stored, tmp_path):
         assert len(fitted.sample(2, steps=2)) == 2
 
 
+@pytest.mark.parametrize(
+    "stored", sorted(HERE.glob("format-*/kinds/*.safetensors")), ids=lambda path: path.stem
+)
+def test_each_further_kind_of_model_answers_as_it_did(stored):
+    _, answer = runpy.run_path(str(HERE / "write_kind_fixtures.py"))["KINDS"][stored.stem]
+    expected = json.loads(stored.with_suffix(".json").read_text())
+    assert np.allclose(answer(dbn.load(stored)), expected, rtol=1e-3, atol=1e-3)
+
+
 @each_version
 @pytest.mark.filterwarnings("ignore::dbn.DBNWarning")
 def test_a_stored_checkpoint_resumes(folder, tmp_path):

@@ -22,6 +22,7 @@ from dbn.training.plan import START_ROWS, Plan
 from dbn.training.session import Session
 
 _UPDATES, _BATCH, _RATE = 300, 500, 0.05
+_MOST_BATCH_VALUES, _LEAST_BATCH = 1_000_000, 20
 _LOG_ODDS_OF_A_GROUP = 5.0
 _ROWS_TO_TELL = 1000
 
@@ -63,7 +64,7 @@ def start_low_rank(rbm: RBM, examples: Examples, decay: float, session: Session)
     ):
         return
     small, rows = _as_rbm(groups, rbm), Examples(Rows.of(groups.rows), None, batch.weight)
-    size = min(len(rows), _BATCH)
+    size = min(len(rows), _BATCH, max(_MOST_BATCH_VALUES // small.visible.units.size, _LEAST_BATCH))
     plan = Plan(-(-_UPDATES * size // len(rows)), size, _RATE, decay)
     # It is quick and depends on the seed alone, so it needs no checkpoint and no place in the history.
     quiet = replace(session, callbacks=(), history=[], curve_points=0)
