@@ -20,7 +20,7 @@ from dbn.training.callbacks import Monitor
 from dbn.training.learners.base import Learner
 from dbn.training.session import Session
 
-_CURVE_ROWS = 300
+_CURVE_ROWS, _LEAST_CURVE_ROWS, _CURVE_HIDDEN_STATES = 300, 8, 1_500_000
 _VALIDATION_ROWS = 2000
 _HIDDEN_SHARE = 0.05
 _BURN_IN, _DRAWS = 2, 6
@@ -106,7 +106,9 @@ def rbm_monitor(learner: Learner, data: TrainingData, session: Session) -> Monit
     follows = rbm.bipartite().kernel_groups is not None and session.format_version > 1
 
     def proxy(split: str, examples: Examples) -> float:
-        batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else _CURVE_ROWS)
+        # One photograph has as many hidden units as hundreds of ordinary rows.
+        few = min(max(_CURVE_HIDDEN_STATES // rbm.hidden_units.size, _LEAST_CURVE_ROWS), _CURVE_ROWS)
+        batch = examples.sample(_VALIDATION_ROWS if settings.patience and split == "valid" else few)
         rows, generator = batch.visible, session.own_generator("curve", split)
         if learner.role.is_grey and session.format_version > 1:
             # A sharper model guesses grey values worse, even as it guesses their states better.
