@@ -15,7 +15,13 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          options: {docstring_style: numpy, show_root_heading: true, show_source: false, show_bases: false}
+          options:
+            docstring_style: null
+            extensions: [docs/site_docstrings.py]
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            filters: ["!^_"]
 nav:
   - index.md
   - Start: [tutorial.md, gallery.md]

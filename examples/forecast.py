@@ -25,7 +25,7 @@ past, future = table[:-24], table[-24:]
 
 config = {
     "data": {"train": past, "time": "time", "target": "power", "test_fraction": 0.15},
-    "stages": [{"pretrain": {"epochs": 2 if arguments.quick else "auto"}}, {"evaluate": {"origins": 60}}],
+    "stages": [{"pretrain": {"epochs": 6 if arguments.quick else "auto"}}, {"evaluate": {"origins": 60}}],
 }
 model = dbn.train(config, quiet=True)
 day_ahead = model.results["evaluate"]["backtest"][-1]

@@ -33,6 +33,9 @@ def shrunk(config):
     for stage in plain["stages"]:
         ((name, settings),) = stage.items()
         settings |= (QUICK_SAMPLE | {"evaluate": EVALUATION}).get(name, TRAINING)
+        if settings.get("input_dropout"):
+            # Noise that suits 784 pixels drowns 64.
+            settings |= {"input_dropout": 0.02, "dropout": 0.1, "adversarial": 0.1}
         if settings.get("search"):
             plain["model"]["hidden"], settings["weight_decay"], settings["l1_decay"] = [32], 0, 1e-4
         for layer in settings.get("layers", []):

@@ -42,7 +42,9 @@ def _figures(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, s
             yield name, "≥ " * (value["kind"] == "bound") + with_error(value) + rows
         elif key.startswith("error"):
             count = sum(one["rows"] for one in results["by_class"])
-            yield name, f"{value:.2%} ± {(value * (1 - value) / count) ** 0.5:.2%}"
+            # Agresti and Coull's rate, so that no errors in a few rows do not pass for certainty.
+            rate = (value * count + 2) / (count + 4)
+            yield name, f"{value:.2%} ± {(rate * (1 - rate) / (count + 4)) ** 0.5:.2%}"
         elif key == "backtest":
             yield from (pair for one in value for pair in _figures(one, f"{one['steps_ahead']} ahead: "))
         elif isinstance(value, dict):

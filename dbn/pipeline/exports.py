@@ -14,6 +14,7 @@ from dbn.data.cells import is_numeric, positions
 from dbn.data.dataset import issparse
 from dbn.data.encoders.sequences import SequenceEncoder
 from dbn.data.readers import pieces_of, read_file
+from dbn.data.readers.images import image_files
 from dbn.data.readers.parsing.files import format_of
 from dbn.data.readers.parsing.notation import TextTable
 from dbn.data.sequences.alignment import FASTA, NAME, column_of
@@ -97,8 +98,17 @@ def _kept(
         keep = [*filter(None, [column_of(read_table(data, fitted.data_settings, as_typed=True), NAME)])]
     if not keep:
         return None
-    if format_of(path) == ".npy" or not Path(str(data)).expanduser().is_file():
-        raise DBNError("--keep copies from one table to another. Name a table's file as DATA and as --out.")
+    source, is_table = Path(str(data)).expanduser(), format_of(path) != ".npy"
+    if is_table and source.is_dir() and list(keep) == ["file"] and isinstance(fitted, Fitted):
+        names = [image.relative_to(source).as_posix() for image in image_files(source)]
+        # A folder of splits has more images than are answered.
+        if len(names) == len(fitted.dataset_of(data)):
+            return pd.DataFrame({"file": names})
+    if not (is_table and source.is_file()):
+        raise DBNError(
+            "--keep copies from one table to another. Name a table's file as DATA and as --out. For one "
+            "folder of images, `--keep file` gives their names."
+        )
     settings = fitted.data_settings
     table = read_table(data, settings, as_typed=True)
     table = table.iloc[:, list(dict.fromkeys(positions(table.columns, keep, data, "--keep")))]

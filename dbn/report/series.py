@@ -93,6 +93,7 @@ def over_time(
         axes.plot(times, truth, color=INK, linewidth=0.8)
         axes.plot(times, mean.clip(floor), color=ORANGE, linewidth=0.9)
         axes.tick_params(axis="x", labelrotation=20, labelsize=7)
+        axes.set_xticks(axes.get_xticks()[1:-1:2])
         name_axes(axes, f"{name}, {ahead} ahead")
     caption = (
         "The true values (dark), and what was forecast for them so many steps before (orange), with its band."

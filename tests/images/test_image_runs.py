@@ -55,6 +55,9 @@ def test_a_folder_of_photographs_of_many_sizes(tmp_path, no_balancing):
     assert {"filters.png", "layer-2.png"} <= {path.name for path in (run / "plots").iterdir()}
     Image.fromarray(stripes(1, (64, 64))[0][0]).convert("L").save(tmp_path / "grey.png")
     succeeds("predict", run, tmp_path / "grey.png", "--out", tmp_path / "kinds.csv")
+    succeeds("predict", run, tmp_path / "photos", "--keep", "file", "--out", tmp_path / "kinds.csv")
+    named = [line.split(",")[:2] for line in (tmp_path / "kinds.csv").read_text().splitlines()[1:]]
+    assert len(named) == 60 and sum(file.startswith(f"{kind}/") for file, kind in named) > 50
     assert dbn.load(run).sample(2, steps=2).shape == (2, 10, 12, 3)
     with pytest.raises(dbn.DBNError, match=r"\[10, 12, 3\].*\[9, 12, 3\]"):
         fitted.predict(stripes(2, (9, 12))[0])
@@ -118,7 +121,7 @@ def test_the_estimators_take_signals():
         dbn.DBNClassifier(**brief).fit(signals[:150], rates[:150] > 1).score(signals[150:], rates[150:] > 1)
         > 0.95
     )
-    regressor = dbn.DBNRegressor(**brief).fit(signals[:150, None], rates[:150])
+    regressor = dbn.DBNRegressor(**brief, valid_fraction=0.1).fit(signals[:150, None], rates[:150])
     assert regressor.score(signals[150:, None], rates[150:]) > 0.7
     assert regressor.predict_interval(signals[150:]).shape == (50, 2)
 

@@ -47,7 +47,10 @@ def test_yaml_as_people_type_it(text, config_from):
             CLEAN + "model: {hidden: [{size: 3, unit: relu}]}",
             "model.hidden.0.unit: unknown key. Did you mean units",
         ),
-        (CLEAN + "model: {hidden: [{units: relu}]}", "model.hidden.0.size: is required"),
+        (
+            CLEAN + "model: {hidden: [{units: relu}]}",
+            "model.hidden.0: should be a valid integer, or should have a `size`",
+        ),
         (CLEAN + "model: {hidden: [0]}", "model.hidden.0: should be greater than or equal to 1"),
         (CLEAN + "model: {visible: gausian}", "Did you mean gaussian?"),
         (CLEAN.replace("10}", "-1}"), "stages.0.pretrain.epochs: should be greater than or equal to 1"),

@@ -129,7 +129,7 @@ def test_samples_of_a_dbm_carry_their_labels(run, rng):
 def test_finetuning_alone_on_several_targets_shows_nothing_generative(run, rng):
     table = pd.DataFrame(rng.normal(size=(60, 4)) * [1, 1, 1, 500], columns=list("abyz"))
     fitted, page = run(table, [FINETUNE, EVALUATE], data={"target": ["y", "z"], "test_fraction": 0.2})
-    assert page.plots == {"predictions", "curves-finetune"}
+    assert page.plots == {"predictions", "curves-finetune", "weights"}
     assert float(page.row_after("z")[0]) == pytest.approx(
         fitted.results["evaluate"]["rmse_by_target"]["z"], 1e-3
     )

@@ -112,6 +112,8 @@ def test_an_odd_moment_scores_lowest_and_gaps_are_filled_in_place(fitted):
         filled["sky"].notna().all()
         and np.sqrt(np.square(filled["sales"] - rows["sales"])[gaps].mean()) < 0.95
     )
+    with pytest.warns(dbn.DBNWarning, match=r"without a row \(1\)"):
+        assert len(fitted.impute(rows.drop(index=20))) == len(rows) - 1
 
 
 @pytest.mark.parametrize(

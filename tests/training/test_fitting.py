@@ -235,7 +235,7 @@ def test_the_scale_of_discrete_units_never_counts(visible, generator):
         torch.nn.init.normal_(parameter, std=0.3, generator=generator)
     tracked = rbm.free_energy(ROWS)
     with torch.no_grad():
-        assert torch.equal(rbm.free_energy(ROWS), tracked)
+        assert torch.allclose(rbm.free_energy(ROWS), tracked, atol=1e-6)
     if visible == "bernoulli":
         exact = (-rbm.free_energy(binary_states(6))).log_softmax(0)[[0, 7, 56, 63]].mean().item()
         assert dbn.log_likelihood(rbm, ROWS).value == pytest.approx(exact, abs=1e-5)

@@ -16,7 +16,7 @@ from dbn.data.encoders.table import TableEncoder
 from dbn.data.series.clock import Clock
 from dbn.data.series.dates import Times
 from dbn.data.series.panel import Panel, arranged
-from dbn.errors import DBNError, caught_warnings
+from dbn.errors import DBNError, caught_warnings, warn
 from dbn.inference.temporal.likelihood import step_likelihoods
 from dbn.inference.temporal.paths import SWEEPS, calibrated, sampled_paths, unrest
 from dbn.inference.temporal.smoothing import smoothed
@@ -100,6 +100,7 @@ class Forecaster(Trained):
         """Numbers get their mean and their bands. Words get the likeliest one, and empty bands."""
         likeliest, columns = self.encoder.decode(raw.mean(0)), dict[str, Any]()
         means, draws = (self.encoder.decode(paths.flatten(0, 1)) for paths in (raw, fair))
+        bits = {column.name for column in self.encoder.used if column.family == "bernoulli"}
         for name, column in likeliest.items():
             low = high = np.nan
             if column.dtype.kind in "biuf":
@@ -111,7 +112,8 @@ class Forecaster(Trained):
                     0,
                     method="closest_observation",
                 )
-                low, high = np.minimum(low, column), np.maximum(high, column)
+                if name not in bits:
+                    low, high = np.minimum(low, column), np.maximum(high, column)
             columns |= {name: column, f"{name}_low": low, f"{name}_high": high}
         if len(columns) < 3 * likeliest.shape[1]:
             raise DBNError(
@@ -236,6 +238,11 @@ class Forecaster(Trained):
         if draws is not None and draws < 1:
             raise DBNError(f"draws must be at least 1, not {draws}.")
         panel = self._panel(table := table_of(data, self.data_settings))
+        if absent := len(panel.table) - len(np.unique(panel.steps)):
+            warn(
+                f"Steps without a row ({absent:,}) are not filled. For each, add a row that has only its "
+                "time."
+            )
         timeline, generator, is_drawn = (
             self.timeline(panel),
             self.generator(seed, "impute"),

@@ -18,8 +18,8 @@ from dbn.errors import DBNError, warn
 
 _FAR_DEVIATIONS, _ABSURD_DEVIATIONS = 5, 50
 _NO_LABELS = (
-    "To draw a chosen label, train with `labels: true` under `model`. A table model that was trained with a "
-    "target of classes can do it too, without `method` and `means`."
+    "To draw a chosen label, train with `labels: true` under `model`. For a table, a target of classes is "
+    "enough, unless you give `method` or `means`."
 )
 
 
