@@ -18,10 +18,9 @@ plugins:
           options:
             docstring_style: null
             extensions: [docs/site_docstrings.py]
-            show_root_heading: true
+            show_root_toc_entry: false
             show_source: false
             show_bases: false
-            filters: ["!^_"]
 nav:
   - index.md
   - Start: [tutorial.md, gallery.md]

@@ -7,23 +7,26 @@ from mkdocs.structure.files import File
 
 import dbn
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-FITTED = ["dbn.pipeline.fitted.rows.Fitted", "dbn.pipeline.fitted.forecaster.Forecaster"]
+DOCS = Path(__file__).parent
+EXAMPLES = DOCS.parent / "examples"
+REFERENCE = ["python.md", "estimators.md", "extending.md", "questions.md", "recommender.md"]
+FITTED = {
+    "A fitted model": "dbn.pipeline.fitted.rows.Fitted",
+    "A fitted series model": "dbn.pipeline.fitted.forecaster.Forecaster",
+    "A fitted ratings model": "dbn.pipeline.fitted.recommender.Recommender",
+}
 
 
 def api_page():
-    homes = {name: getattr(dbn, name).__module__ for name in dbn.__all__}
-    lines = [
-        "# Docstrings",
-        "These are the public names. [Python API](python.md) says which of their methods stay as they are.",
-        *(
-            f"## dbn.{name}\n\n::: {home}.{name}\n    options: {{show_root_heading: false, heading_level: 3}}"
-            for name, home in homes.items()
-        ),
-        "## What `dbn.train` returns",
-        *(f"::: {path}\n    options: {{show_root_full_path: false, heading_level: 3}}" for path in FITTED),
-    ]
-    return "\n\n".join(lines)
+    """A method is public if the reference names it."""
+    text = "".join((DOCS / page).read_text("utf-8") for page in REFERENCE)
+    named = "|".join(sorted(set(re.findall(r"`(?:\w+\.)?([a-z]\w+)[(`]", text))))
+    options = f"    options: {{heading_level: 2, inherited_members: true, filters: ['^({named})$']}}"
+    paths = {f"dbn.{name}": f"{getattr(dbn, name).__module__}.{name}" for name in dbn.__all__} | FITTED
+    sections = (f"## {title}\n\n::: {path}\n{options}" for title, path in paths.items())
+    return "\n\n".join(
+        ["# Docstrings", "[Python API](python.md) gives an overview of these names.", *sections]
+    )
 
 
 def on_files(files, config):

@@ -75,7 +75,7 @@ class Run:
             settings = {
                 key: _text(value) for key, value in _flat("", config | {"stages": ", ".join(stages)} | stages)
             }
-            *_, results = {}, *facts["results"].values()
+            results: dict[str, Any] = next(reversed(facts["results"].values()), {})
             history = [*map(json.loads, log.read_text("utf-8").splitlines())] if log.is_file() else []
             seconds = {(one["stage"], one.get("phase")): one.get("seconds", 0) for one in history}
             figures = (

@@ -28,13 +28,15 @@ _EXAMPLES, _ANNEALING_SWEEPS = 12, 100
 
 
 def _floats(values: Any) -> dict[str, str]:
-    return {"f32": b64encode(np.ascontiguousarray(torch.as_tensor(values).detach(), "<f4")).decode()}
+    return {
+        "f32": b64encode(np.ascontiguousarray(torch.as_tensor(values).detach(), "<f4").tobytes()).decode()
+    }
 
 
 def _places(layer: Filters) -> dict[str, Any]:
     """Where each weight lies from a filter's corner, where the corners are, and each unit's block."""
     inputs, blocks = layer.geometry["inputs"], layer.coupling().blocks  # type: ignore[attr-defined]
-    pixels = np.arange(np.prod(inputs)).reshape(inputs)
+    pixels: Any = np.arange(np.prod(inputs)).reshape(inputs)
     taps, corners = pixels[:, *map(slice, layer.geometry["kernel"])], pixels[0, *map(slice, layer.sides)]
     shares = blocks.shared_out(torch.ones(1, blocks.count))
     lists = {"taps": taps, "corners": corners, "blocks": blocks.places % blocks.count, "shares": shares}
@@ -62,7 +64,7 @@ def _stack(net: DBN) -> dict[str, Any]:
     pairs, top, shapes = net.layer_pairs(), net.top, []
     first, split = pairs[0], len(pairs[-1].location)
     for layer in (layers := net.unrolled()):
-        blocks = layer.coupling().blocks if isinstance(layer, Filters) else None
+        blocks = layer.coupling().blocks if isinstance(layer, Filters) else None  # type: ignore[attr-defined]
         shapes.append(
             [blocks.maps, *(1, *blocks.pooled_sides)[-2:]] if blocks else [layer.out_features, 1, 1]
         )
@@ -118,7 +120,8 @@ def _predictor(fitted: Fitted) -> dict[str, Any]:
 
 def _images(fitted: Fitted, rows: int) -> dict[str, Any]:
     encoder, net = fitted.encoder, fitted.model
-    places = pictures.as_pixels(np.arange(encoder.size), getattr(encoder, "planes", encoder.image_shape))[0]
+    shape: Any = getattr(encoder, "planes", encoder.image_shape)
+    places = pictures.as_pixels(np.arange(encoder.size), shape)[0]
     if rows:
         train = load_splits(fitted.data_settings, seed=fitted.config["seed"]).train
         examples = fitted.encode(train.subset(subsample(len(train), rows)))

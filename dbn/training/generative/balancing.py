@@ -67,5 +67,5 @@ def balance(top: RBM, data: Batch, below: dict[str, Any], session: Session) -> N
             break
         miss = ((shares + 0.01) / (drawn + 0.01)).log()
         gains, before = (gains * torch.where(miss * before >= 0, 1.4, 0.5)).clamp(min=1), miss
-        bias += (gains * miss) @ directions
+        bias.add_((gains * miss) @ directions)
     bias.copy_(best[1])
