@@ -212,3 +212,9 @@ def test_spectra_of_windows_tell_recordings_apart_and_never_join_them():
     )
     assert fitted.encoder.names[-1] == "x[f16]"
     assert (fitted.predict(table[2560:]) == np.repeat([False, True] * 2, 9)).mean() > 0.9
+
+
+def test_names_of_series_that_look_alike_are_warned_of(fitted):
+    rows = shops()
+    with pytest.warns(dbn.DBNWarning, match="'North' and 'north'.*two series"):
+        fitted.score_samples(rows.assign(shop=["North", *rows["shop"][1:]]))

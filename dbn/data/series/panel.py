@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dbn.data.cells import cell_name, distinct, positions, spelling
+from dbn.data.cells import cell_name, distinct, folded, positions, spelling
 from dbn.data.series.clock import JITTER, Clock
 from dbn.data.series.dates import NUMBER, Times, readings
 from dbn.data.series.times import refuse_backwards
@@ -54,6 +54,12 @@ def series_codes(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
         by_spelling.values(),
         key=lambda name: (isinstance(name, str), name if isinstance(name, int | float) else str(name)),
     )
+    by_look = {folded(name).rstrip("."): name for name in names}
+    for name in [name for name in names if by_look[folded(name).rstrip(".")] != name][:1]:
+        warn(
+            f"{name!r} and {by_look[folded(name).rstrip('.')]!r} in column {cells.name!r} count as two "
+            "series. If they are one, spell them alike."
+        )
     places = {spelling(name): place for place, name in enumerate(names)}
     return np.array([places[spelling(value)] for value in values])[codes], names
 
