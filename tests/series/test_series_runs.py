@@ -175,8 +175,8 @@ def test_a_recurrent_network_remembers_more_than_the_lags_and_resumes(tmp_path, 
     table = pd.DataFrame(rolls.reshape(-1, 5)).add_prefix("note").assign(piece=np.arange(200).repeat(4))
     own = {
         "data": {"train": table, "series": "piece"},
-        "model": {"past": 1, "recurrent": 16},
-        "stages": [{"pretrain": {"epochs": 25, "dropout": 0, "learning_rate": 0.03}}],
+        "model": {"past": 1, "recurrent": 32},
+        "stages": [{"pretrain": {"epochs": 40, "dropout": 0, "learning_rate": 0.02}}],
     }
     fitted = dbn.train(own, out=tmp_path / "whole", quiet=True)
     assert fitted.score_samples(table)[3::4].mean() > -0.3, "a guess scores -1.39"

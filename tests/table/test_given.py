@@ -105,7 +105,7 @@ def test_what_is_doubtful_gets_a_warning(fitted, given, message):
 def test_options_that_clash_are_refused(fitted):
     with pytest.raises(dbn.DBNError, match="twice"):
         fitted.sample(2, label="gull", given={"species": "tern"})
-    with pytest.raises(dbn.DBNError, match="without `method`"):
+    with pytest.raises(dbn.DBNError, match="unless you give `method`"):
         fitted.sample(2, label="gull", method="pcd")
     with pytest.raises(dbn.DBNError, match="Leave one out"):
         fitted.sample(2, given={"big": True}, means=True)
