@@ -20,7 +20,7 @@ SAME_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in
     [
         DBNTransformer(**QUICK),
         DBNImputer(**QUICK),
-        DBNOutlierDetector(**QUICK),
+        DBNOutlierDetector(**QUICK, contamination=0.1),
         DBNClassifier(**QUICK, finetune_epochs=10, learning_rate=0.05),
         DBNRegressor(**QUICK, finetune_epochs=10, learning_rate=0.05),
     ],
