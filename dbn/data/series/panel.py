@@ -44,6 +44,18 @@ class Panel:
         return np.arange(len(self.table)) - np.repeat(self.starts[:-1], self.lengths)
 
 
+def _warn_of_look_alikes(names: list[Any], column: Any) -> None:
+    looks = [folded(name).rstrip(".") for name in names]
+    by_look = dict(zip(looks, names, strict=True))
+    for name, look in zip(names, looks, strict=True):
+        if by_look[look] != name:
+            warn(
+                f"{name!r} and {by_look[look]!r} in column {column!r} count as two series. If they are one, "
+                "spell them alike."
+            )
+            return
+
+
 def series_codes(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """In the order of the names, so that the order of the rows plays no part."""
     codes, values = distinct(cells)
@@ -54,12 +66,7 @@ def series_codes(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
         by_spelling.values(),
         key=lambda name: (isinstance(name, str), name if isinstance(name, int | float) else str(name)),
     )
-    by_look = {folded(name).rstrip("."): name for name in names}
-    for name in [name for name in names if by_look[folded(name).rstrip(".")] != name][:1]:
-        warn(
-            f"{name!r} and {by_look[folded(name).rstrip('.')]!r} in column {cells.name!r} count as two "
-            "series. If they are one, spell them alike."
-        )
+    _warn_of_look_alikes(names, cells.name)
     places = {spelling(name): place for place, name in enumerate(names)}
     return np.array([places[spelling(value)] for value in values])[codes], names
 

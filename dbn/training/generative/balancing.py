@@ -52,20 +52,20 @@ def balance(top: RBM, data: Batch, below: dict[str, Any], session: Session) -> N
     ridge = (gram.trace() / 100 + 1e-6) * torch.eye(len(gram)).to(gram)
     directions = torch.linalg.solve(gram + ridge, members - shares).T @ centred
     bias, gains, before = top.visible_bias, torch.ones_like(shares), torch.zeros_like(shares)
-    best = math.inf, bias.clone(), 0
+    least_error, best_bias, best_turn = math.inf, bias.clone(), 0
     for turn in range(_MOST_ROUNDS):
         states = top.sample(_CHAINS, generator=generator)
         drawn = _members(_view(states - mean, below), centres).mean(0)
-        if (error := float((shares.sqrt() - drawn.sqrt()).square().sum())) < best[0]:
-            best = error, bias.clone(), turn
+        if (error := float((shares.sqrt() - drawn.sqrt()).square().sum())) < least_error:
+            least_error, best_bias, best_turn = error, bias.clone(), turn
         if turn % 4 == 0:
             misplaced = float((shares - drawn).abs().sum() / 2)
             session.record(
                 {"stage": session.stage, "balancing_round": turn + 1, "share_misplaced": misplaced}
             )
-        if error < 0.4 * len(shares) / _CHAINS or turn - best[2] >= _PATIENCE:
+        if error < 0.4 * len(shares) / _CHAINS or turn - best_turn >= _PATIENCE:
             break
         miss = ((shares + 0.01) / (drawn + 0.01)).log()
         gains, before = (gains * torch.where(miss * before >= 0, 1.4, 0.5)).clamp(min=1), miss
         bias.add_((gains * miss) @ directions)
-    bias.copy_(best[1])
+    bias.copy_(best_bias)
